@@ -125,13 +125,14 @@ pub fn refresh(config: &Config) -> Arc<Secrets> {
     keep(of_machine(config))
 }
 
-/// Refreshes, and returns what a job in a folder is to mask besides its own secrets. Other jobs'
-/// secrets count only if they may be in that folder, since one can be an ordinary word elsewhere.
-pub fn for_job(config: &Config, folder: &Path) -> BTreeSet<String> {
+/// Refreshes, and returns what a job is to mask besides its own secrets. Other jobs' secrets count
+/// only if they may be in its folders, since one can be an ordinary word elsewhere.
+pub fn for_job(config: &Config, folders: &[&Path]) -> BTreeSet<String> {
     let mut values = of_machine(config);
     keep(values.clone());
     let known = known();
-    let overlaps = |tree: &PathBuf| folder.starts_with(tree) || tree.starts_with(folder);
+    let overlaps =
+        |tree: &PathBuf| folders.iter().any(|it| it.starts_with(tree) || tree.starts_with(it));
     let left_there = known.of_jobs().filter(|it| it.tree.as_ref().is_some_and(overlaps));
     values.extend(left_there.map(|it| it.value.clone()));
     values

@@ -139,8 +139,8 @@ impl Jobs {
         &self.intake
     }
 
-    /// Makes sure that an ended job's secrets are masked from the next refresh on, which they are
-    /// not after a restart. One that the console no longer gives is passed over.
+    /// Has an ended job's secrets masked in its own results from the next refresh on. After a restart,
+    /// only those that it has left in a tree are known. One that the console no longer gives is passed over.
     pub async fn recall_secrets(
         &self,
         pairing: &Principal,

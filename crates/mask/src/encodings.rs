@@ -18,8 +18,6 @@ const URL_SETS: [&AsciiSet; 3] = [
     &UNRESERVED.remove(b'/'),
 ];
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
-/// Where `base64` and OpenSSL break their lines.
-const LINE_WIDTHS: [usize; 2] = [76, 64];
 
 /// Every encoding of a value that is long enough to mask.
 pub fn of(value: &str) -> BTreeSet<Vec<u8>> {
@@ -77,15 +75,5 @@ fn in_base64(bytes: &[u8]) -> Vec<String> {
                 .push(encoded[(shift * 8).div_ceil(6)..(shift + bytes.len()) * 8 / 6].to_owned());
         }
     }
-    let wrap = |width| {
-        encodings[0]
-            .as_bytes()
-            .chunks(width)
-            .map(String::from_utf8_lossy)
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    let wrapped = LINE_WIDTHS.map(wrap);
-    encodings.extend(wrapped);
     encodings
 }

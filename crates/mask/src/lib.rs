@@ -15,6 +15,7 @@ mod stream;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod wrapping;
 
 pub use encodings::MIN_BYTES;
 pub use heuristics::resembles_credential;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use serde_json::Value;
 
-use crate::{MARK, Masker, encodings, patterns, patterns::Extent};
+use crate::{MARK, Masker, encodings, patterns, patterns::Extent, wrapping, wrapping::Unwrapped};
 
 /// The search looks only at offsets that are multiples of this, where an automaton would visit
 /// every byte. Every encoding is long enough to cover the four bytes at one such offset.
@@ -75,9 +75,9 @@ impl Secrets {
         &self.values
     }
 
-    /// The length of the longest value, in any of its encodings.
+    /// The most text that it takes to find a value, in any of its encodings.
     pub fn longest(&self) -> usize {
-        self.longest
+        wrapping::wrapped_len(self.longest)
     }
 
     pub fn mask_text(self: &Arc<Self>, text: &str) -> String {
@@ -125,7 +125,7 @@ impl Secrets {
 
     /// How much text on each side of a part can decide whether it holds some of a secret.
     pub fn margin(&self) -> usize {
-        self.longest.max(patterns::MAX_KEY_BYTES + patterns::MAX_PREFIX)
+        self.longest().max(patterns::MAX_KEY_BYTES + patterns::MAX_PREFIX)
     }
 
     /// Cuts a part out of a text, and masks the secrets that the cut would make unrecognisable.
@@ -149,10 +149,15 @@ impl Secrets {
     }
 
     pub(super) fn search(&self, text: &[u8], is_end: bool) -> Findings {
-        let mut found: Vec<_> =
-            self.find_values(text).into_iter().map(|range| (range.clone(), range.start)).collect();
-        let mut certain = if is_end { text.len() } else { self.unfinished_value(text) };
-        let mut needed = certain.min(text.len().saturating_sub(patterns::MAX_PREFIX));
+        let unwrapped = self.unwrap_lines(text);
+        let values = self.find_in_both(text, unwrapped.as_ref());
+        let mut found: Vec<_> = values.into_iter().map(|it| (it.clone(), it.start)).collect();
+        let mut certain = text.len();
+        if !is_end {
+            let across_lines = unwrapped.map(|it| it.offset(self.unfinished_value(&it.text)));
+            certain = self.unfinished_value(text).min(across_lines.unwrap_or(certain));
+        }
+        let mut needed = certain.saturating_sub(wrapping::LOOKBEHIND.max(patterns::MAX_PREFIX));
         for (prefix, pattern) in patterns::find(text) {
             let start = prefix.end;
             match pattern.extent(&text[start..], is_end) {
@@ -172,6 +177,25 @@ impl Secrets {
 
     /// Finds the known values, in any of their encodings.
     pub fn find_values(&self, text: &[u8]) -> Vec<Range<usize>> {
+        self.find_in_both(text, self.unwrap_lines(text).as_ref())
+    }
+
+    fn unwrap_lines(&self, text: &[u8]) -> Option<Unwrapped> {
+        if self.encoded.is_empty() { None } else { Unwrapped::new(text) }
+    }
+
+    fn find_in_both(&self, text: &[u8], unwrapped: Option<&Unwrapped>) -> Vec<Range<usize>> {
+        let mut found = self.find_encodings(text);
+        if let Some(unwrapped) = unwrapped {
+            let ranges = self.find_encodings(&unwrapped.text).into_iter();
+            found.extend(ranges.filter_map(|it| {
+                Some(unwrapped.range(it.clone())).filter(|wrapped| wrapped.len() > it.len())
+            }));
+        }
+        found
+    }
+
+    fn find_encodings(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut found = Vec::new();
         let mut at = if self.filter.is_empty() { text.len() } else { 0 };
         while let Some(four) = text.get(at..).and_then(<[u8]>::first_chunk) {

@@ -58,7 +58,7 @@ impl Job<'_> {
         }
         self.record_findings(&mut outcome);
         self.resources.release(self.launch.tag, &mut outcome, self.output);
-        self.record_left_secrets(started_at).await;
+        self.settle_secrets(started_at).await;
         outcome.artifacts = self.collect_artifacts(outcome.status).await.map(Box::new);
         while !self.output.flush() {
             sleep(DISK_RETRY).await;

@@ -43,6 +43,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
+pub use self::output::list_files;
 use self::{
     confined::Findings,
     control::{DesiredState, ReportedState},

@@ -20,6 +20,7 @@ const MIN_SEGMENT_BYTES: u64 = 64 << 10;
 const MAX_SEGMENT_BYTES: u64 = 8 << 20;
 /// Output that comes within this long of a time stamp shares it.
 const STAMP_MILLIS: u64 = 10;
+const MAX_FILES_NAMED: usize = 5;
 
 /// A job's masked stream, and the rules for when to pause the job and what to trim.
 pub struct Output {
@@ -185,4 +186,12 @@ impl Output {
             self.trimmed_to = self.trimmed_to.max(before.min(self.end()));
         }
     }
+}
+
+/// The first few of some files' names, for a notice.
+pub fn list_files<'a>(files: impl ExactSizeIterator<Item = &'a PathBuf>) -> String {
+    let more = files.len().saturating_sub(MAX_FILES_NAMED);
+    let named: Vec<_> = files.take(MAX_FILES_NAMED).map(|it| it.to_string_lossy()).collect();
+    let named = named.join(", ").replace(char::is_control, " ");
+    if more == 0 { named } else { format!("{named} and {more} more") }
 }

@@ -139,20 +139,57 @@ fn one_that_a_job_has_left_stays_masked_through_a_restart_and_a_new_value() {
 }
 
 #[test]
-fn one_that_an_interrupted_job_has_left_is_found_too() {
+fn one_that_an_interrupted_job_has_left_is_found_with_no_console() {
     let mut world = World::new();
     Origin::new(&world.agent).clone_as("app");
     world.console.set_secret("TOKEN", VALUE, &[]).ok();
     let script = "echo $TOKEN > .npmrc; echo written; hold go; rm .npmrc";
     world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
     wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    cli(&world.console, "secret remove TOKEN").ok();
+    world.console.kill();
     world.agent.kill();
     world.agent.job_processes().into_iter().for_each(kill);
     world.agent.start();
+    let local = || world.agent.run(&["jobs", "--json"]).ok().out();
+    wait_until("the job to end", || local().contains(r#""interrupted""#));
+    world.console.start();
     let job = world.await_status("j", "interrupted");
     assert_has(job["error"].to_string(), "TOKEN where later jobs can read it: .npmrc");
     world.agent.restart();
     assert_eq!(world.sh_with("--repo app", "cat .npmrc").ok().out(), "***\n");
+}
+
+#[test]
+fn one_that_a_running_job_has_written_is_masked_after_a_restart() {
+    let mut world = World::new();
+    Origin::new(&world.agent).clone_as("app");
+    world.console.set_secret("TOKEN", VALUE, &[]).ok();
+    let script = "echo $TOKEN > .npmrc; echo written; hold go; rm .npmrc";
+    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
+    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    world.agent.restart();
+    let reader = world.sh_with("--repo app --permission read_only", "cat .npmrc");
+    assert_eq!(reader.ok().out(), "***\n");
+    world.agent.release("go");
+    world.follow("j").ok();
+    assert_nowhere_in(&world.agent.state());
+}
+
+#[test]
+fn one_that_is_only_in_a_worktrees_commits_is_masked_in_its_checkout() {
+    let mut world = World::new();
+    Origin::new(&world.agent).clone_as("app");
+    world.console.set_secret("TOKEN", VALUE, &[]).ok();
+    let git = "git -c user.name=Job -c user.email=job@localhost";
+    let script = format!(
+        "echo $TOKEN > key; git add key; {git} commit -qm add; git rm -q key; {git} commit -qm remove"
+    );
+    let ran = world.sh_with("--repo app --worktree --secret TOKEN", &script);
+    assert_has(ran.ok().err(), "TOKEN where later jobs can read it: git's objects");
+    world.agent.restart();
+    let history = world.sh_with("--repo app", "git log --all --patch").ok().out();
+    assert!(history.contains("+***") && !history.contains(VALUE), "{history}");
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn a_file_cannot_reach_git_or_pass_through_a_link_in_the_owners_checkout() {
     send("out/file").fails(125, "cannot write");
     // These are replaced, and not written through.
     send("link").ok();
-    send("hard").ok();
+    assert_has(send("hard").ok().err(), "the job's files have replaced hard on the machine");
+    assert_eq!([send("hard").ok().err(), send("new").ok().err()], ["", ""]);
     assert_eq!(
         [read(outside), read(app.join("link")), read(app.join("hard"))],
         ["the owner's", "sent", "sent"]

@@ -6,17 +6,18 @@ use std::{
     sync::Arc,
 };
 
-use ac_blobs::{BlobStore, Fetcher, Unpacker, is_mismatch};
+use ac_blobs::{BlobStore, Fetcher, Unpacker, blob_of, is_mismatch};
 use ac_config::Config;
 use ac_git_folder::{AutoRun, GitFolders, is_git_internal, is_git_name};
 use ac_journal::{Plan, input_store};
 use ac_os::{blocking, environment::Variables, files, paths::real_path};
 use ac_protocol::{
     ErrorCode, Fault,
-    files::{BlobRef, Entry, Manifest},
+    files::{BlobRef, Entry, EntryKind, Manifest},
     job::{Permission, Preparing},
 };
 use ac_sandbox::PathPolicy;
+use cap_std::{ambient_authority, fs::Dir};
 
 use super::JobMonitor;
 use crate::{MIN_FREE_BYTES, cache, checkouts};
@@ -34,6 +35,13 @@ pub struct Inputs {
     pub hidden: Vec<PathBuf>,
     pub auto_run_files: Vec<String>,
     pub notices: Vec<String>,
+}
+
+/// What a job's files have done to a folder of the owner's.
+#[derive(Default)]
+struct Placed {
+    auto_run: Vec<String>,
+    replaced: Vec<PathBuf>,
 }
 
 impl JobMonitor {
@@ -83,8 +91,15 @@ impl JobMonitor {
             self.show(Some(Preparing::Files));
             let placed = self.place_files(plan, manifest, &top, &inputs.hidden).await;
             cache::note_growth();
-            inputs.auto_run_files =
+            let placed =
                 placed.map_err(|fault| failed(format!("cannot get the job's files: {fault}")))?;
+            inputs.auto_run_files = placed.auto_run;
+            if !placed.replaced.is_empty() {
+                let names = ac_supervisor::list_files(placed.replaced.iter());
+                inputs
+                    .notices
+                    .push(format!("the job's files have replaced {names} on the machine"));
+            }
         }
         if let Some(name) = &parameters.directory {
             let directory = real_path(&plan.directory(&self.folder));
@@ -103,17 +118,16 @@ impl JobMonitor {
         Ok(inputs)
     }
 
-    /// Returns those of the files that tools run by themselves, if the folder is the owner's.
     async fn place_files(
         &self,
         plan: &Plan,
         name: BlobRef,
         top: &Path,
         hidden: &[PathBuf],
-    ) -> Result<Vec<String>, Fault> {
+    ) -> Result<Placed, Fault> {
         let store = input_store(&self.folders.state);
-        let is_guarded =
-            plan.workspace.writable_root().is_some() && plan.permission < Permission::FullAccess;
+        let is_owners = plan.workspace.writable_root().is_some();
+        let is_guarded = is_owners && plan.permission < Permission::FullAccess;
         let place = async || {
             let manifest = self.fetch_files(&store, name).await?;
             let is_gits = |entry: &Entry| Path::new(&entry.path).iter().any(is_git_name);
@@ -125,9 +139,14 @@ impl JobMonitor {
             let (store, top, hidden) = (store.clone(), top.to_owned(), hidden.to_vec());
             blocking(move || {
                 let guard = is_guarded.then_some(&*hidden);
+                let replaced =
+                    manifest.entries.iter().filter(|it| is_owners && would_replace(&top, it));
+                let replaced = replaced.map(|it| PathBuf::from(&it.path)).collect();
                 match unpack(&store, &manifest, &top, guard) {
-                    Ok(()) if is_guarded => Ok(Some(auto_run_files(&manifest, &top))),
-                    Ok(()) => Ok(Some(Vec::new())),
+                    Ok(()) if is_guarded => {
+                        Ok(Some(Placed { auto_run: auto_run_files(&manifest, &top), replaced }))
+                    }
+                    Ok(()) => Ok(Some(Placed { replaced, ..Placed::default() })),
                     Err(error) if is_mismatch(&error) => Ok(None),
                     Err(error) => Err(failed(error.to_string())),
                 }
@@ -211,6 +230,23 @@ fn unpack(
         })?;
     }
     Ok(())
+}
+
+/// Whether something else is in an entry's place.
+fn would_replace(top: &Path, entry: &Entry) -> bool {
+    let path = top.join(&entry.path);
+    let Ok(found) = path.symlink_metadata() else { return false };
+    match &entry.kind {
+        EntryKind::Folder => false,
+        EntryKind::Link { target } => !path.read_link().is_ok_and(|it| it == Path::new(target)),
+        EntryKind::File { blob, .. } => {
+            let content = || {
+                let top = Dir::open_ambient_dir(top, ambient_authority())?;
+                blob_of(files::open_regular(&top, entry.path.as_ref())?)
+            };
+            found.len() != blob.size || !content().is_ok_and(|it| it == *blob)
+        }
+    }
 }
 
 /// A file called `HEAD` is refused anywhere, since later entries could complete a repository around it.

@@ -5,14 +5,14 @@ use std::{path::PathBuf, sync::Arc};
 use ac_config::{Config, Confinement, Folders, Tokens, masking};
 use ac_journal::{JobFolder, Origin, Plan, Principal, Workspace};
 use ac_named_agents::LaunchExtras;
-use ac_os::blocking;
+use ac_os::{blocking, describe};
 use ac_protocol::{
     ErrorCode, Fault, channel,
     job::{Job, Permission},
 };
 use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
 use ac_sandbox::{PathPolicy, Request, Sandbox, real};
-use ac_supervisor::{IdleSupervisor, Launch};
+use ac_supervisor::{IdleSupervisor, Launch, left_secrets};
 
 use super::{JobMonitor, inputs::Inputs, turn::Turn};
 use crate::{homes, worktrees};
@@ -60,7 +60,8 @@ impl JobMonitor {
         );
         let mut environment = config.job_environment();
         environment.extend(extras.variables);
-        let mut secrets = masking::for_job(config, &directory);
+        let mut secrets =
+            masking::for_job(config, &[&directory, plan.checkout().unwrap_or(&directory)]);
         secrets.extend(
             plan.parameters.secrets.iter().flat_map(|it| inputs.variables.get(it)).cloned(),
         );
@@ -94,6 +95,16 @@ impl JobMonitor {
             max_unacknowledged: config.jobs.max_unacknowledged.as_u64(),
             keep_output: config.jobs.keep_output.as_u64(),
         };
+        if left_secrets::may_leave_secrets(plan) {
+            let (folder, plan) = (self.folder.clone(), plan.clone());
+            let variables = launch.variables.clone();
+            blocking(move || left_secrets::hold(&folder, &plan, &variables)).await.map_err(
+                |error| {
+                    let message = format!("cannot store the job's secrets: {}", describe(&error));
+                    Fault::new(ErrorCode::SetupFailed, message)
+                },
+            )?;
+        }
         supervisor.start(&launch).await?;
         ac_os::crash_point("launched");
         tracing::debug!(tag = %launch.tag, "launched");

@@ -16,7 +16,7 @@ use ac_journal::{
     Principal, segments, segments::Reader,
 };
 use ac_named_agents::{AgentJob, NamedAgents};
-use ac_os::{blocking, describe, environment::Variables, ipc, limits::Cgroup};
+use ac_os::{blocking, describe, ipc, limits::Cgroup};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     files::Artifacts,
@@ -105,6 +105,8 @@ impl JobMonitor {
             }
         };
         tracing::debug!(status = %ending.outcome.status, "ended");
+        // For a job whose launch has failed.
+        self.settle_secrets().await;
         if let Some(job) = self.named_agent_job(self.config.current()) {
             self.named_agents.finish(job, &ending.outcome).await;
         }
@@ -230,7 +232,7 @@ impl JobMonitor {
     /// Kills what a job without a supervisor left running, and returns its `interrupted` outcome.
     async fn interrupt(&self) -> Result<Outcome, JournalError> {
         let mut summary = ac_sandbox::Summary::default();
-        let message = if let Some(plan) = &self.plan {
+        let message = if self.plan.is_some() {
             let session = self.folder.temporary();
             let _paused = ac_runtimes::pause_refreshes(&session).await;
             self.kill_leftovers().await;
@@ -240,7 +242,7 @@ impl JobMonitor {
                 summary
             })
             .await;
-            summary.notices.extend(self.record_left_secrets(plan).await);
+            summary.notices.extend(self.settle_secrets().await);
             let cause = self.supervisor_failure().await;
             let cause = cause.as_deref().unwrap_or("was killed, or the machine restarted");
             format!("the job's supervisor {cause}; the job will not be run again")
@@ -269,34 +271,15 @@ impl JobMonitor {
         })
     }
 
-    /// Does what the supervisor would have. The console gives a job's secrets until it has its result.
-    async fn record_left_secrets(&self, plan: &Plan) -> Vec<String> {
-        let names = &plan.parameters.secrets;
-        let Some(tree) = plan.written_tree().filter(|_| !names.is_empty()) else {
+    /// Does what the supervisor would have, if it has not.
+    async fn settle_secrets(&self) -> Vec<String> {
+        let Some(plan) = self.plan.clone().filter(left_secrets::may_leave_secrets) else {
             return Vec::new();
         };
-        let Job { id, created_at, started_at, .. } = self.snapshot.borrow().job.clone();
-        let mut secrets = Variables::new();
-        let fetch = async {
-            for name in names {
-                let value = self.console.secret(&self.pairing, &id, plan, name).await;
-                secrets.extend(value.map(|value| (name.clone(), value)));
-            }
-        };
-        let _ = tokio::time::timeout(crate::RECALL_TIMEOUT, fetch).await;
-        let unknown = names.iter().filter(|name| !secrets.contains_key(*name));
-        let unknown = unknown
-            .map(|name| format!("it may have left the secret {name} in its files, unmasked"));
-        let mut notices: Vec<_> = unknown.collect();
-        if secrets.is_empty() {
-            return notices;
-        }
-        masking::refresh(&self.config.current());
-        let (state, tree) = (self.folders.state.clone(), tree.to_owned());
-        let record =
-            move || left_secrets::record(&state, &tree, &secrets, started_at.unwrap_or(created_at));
-        notices.extend(blocking(record).await);
-        notices
+        let Job { created_at, started_at, .. } = self.snapshot.borrow().job.clone();
+        let folder = self.folder.clone();
+        blocking(move || left_secrets::settle(&folder, &plan, started_at.unwrap_or(created_at)))
+            .await
     }
 
     async fn kill_leftovers(&self) {

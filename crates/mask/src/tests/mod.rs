@@ -1,6 +1,9 @@
 mod properties;
 
-use std::sync::Arc;
+use std::{
+    io::{BufReader, Read},
+    sync::Arc,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use fastrand::Rng;
@@ -50,6 +53,34 @@ fn each_encoding_is_masked_wherever_it_is_split() {
         let masked = secrets.mask_text(&STANDARD.encode(format!("{user}{SECRET}\n")));
         assert!(masked.contains("***") && masked.len() < 16, "{masked}");
     }
+}
+
+#[test]
+fn base64_is_masked_wherever_its_lines_end() {
+    let long = "0123456789-abcdefghijklmnopqrstuvwxyz".repeat(4);
+    let layouts = [(76, "\n"), (76, "\r\n"), (64, "\n"), (60, "\n")];
+    for (value, (width, ending)) in
+        ["8 bytes!", SECRET, &long].into_iter().flat_map(|it| layouts.map(|layout| (it, layout)))
+    {
+        let secrets = secrets(&[value]);
+        for before in 0..60 {
+            let encoded = STANDARD.encode(format!("{}{value}.....", ".".repeat(before)));
+            let lines: Vec<_> = encoded.as_bytes().chunks(width).collect();
+            let text = [b"data: ", &*lines.join(ending.as_bytes())].concat();
+            assert!(
+                BufReader::with_capacity(1, secrets.refuse_in(&text[..]))
+                    .bytes()
+                    .any(|it| it.is_err())
+            );
+            let whole = in_chunks(&secrets, [&text[..]]);
+            assert_eq!(in_chunks(&secrets, text.chunks(1)), whole);
+            let shown = String::from_utf8(whole).unwrap().replace(ending, "");
+            assert_eq!(shown, format!("data: {}", secrets.mask_text(&encoded)));
+            assert!(shown.contains("***"));
+        }
+    }
+    // An ordinary line is not held back for the start of a secret at its end.
+    assert_eq!(Masker::new(secrets(&[SECRET])).push(b"tests\n"), b"tests\n");
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! Joins the lines that base64 is wrapped into, since a line can end anywhere in a secret.
+
+use std::ops::Range;
+
+/// Where Ruby, OpenSSL and `base64` break their lines.
+const LINE_WIDTHS: [usize; 3] = [60, 64, 76];
+/// How much text before a line break decides whether it wraps base64.
+pub const LOOKBEHIND: usize = 78;
+
+/// A text without the line breaks that follow a full line of base64.
+pub struct Unwrapped {
+    pub text: Vec<u8>,
+    /// For each break, its offset in `text`, and how many bytes are left out up to its end.
+    breaks: Vec<(usize, usize)>,
+}
+
+impl Unwrapped {
+    /// Returns `None` if there is no such break.
+    pub fn new(wrapped: &[u8]) -> Option<Self> {
+        let (mut text, mut breaks) = (Vec::new(), Vec::new());
+        let mut copied = 0;
+        // The text may end between the two bytes of a break.
+        let last = wrapped.ends_with(b"\r").then_some(wrapped.len());
+        for at in memchr::memchr_iter(b'\n', wrapped).chain(last) {
+            let line = &wrapped[copied..at];
+            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            if ends_with_full_line(line) {
+                text.extend_from_slice(line);
+                copied = wrapped.len().min(at + 1);
+                breaks.push((text.len(), copied - text.len()));
+            }
+        }
+        (!breaks.is_empty()).then(|| {
+            text.extend_from_slice(&wrapped[copied..]);
+            Self { text, breaks }
+        })
+    }
+
+    /// Where a byte of `text` is in the wrapped text.
+    pub fn offset(&self, at: usize) -> usize {
+        let before = self.breaks.partition_point(|&(offset, _)| offset <= at);
+        at + self.breaks[..before].last().map_or(0, |&(_, left_out)| left_out)
+    }
+
+    /// The same for a range that is not empty.
+    pub fn range(&self, range: Range<usize>) -> Range<usize> {
+        self.offset(range.start)..self.offset(range.end - 1) + 1
+    }
+}
+
+/// The most that is needed to find this many bytes once they are wrapped.
+pub fn wrapped_len(len: usize) -> usize {
+    LOOKBEHIND + len + len.div_ceil(LINE_WIDTHS[0]) * "\r\n".len()
+}
+
+fn ends_with_full_line(text: &[u8]) -> bool {
+    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+    LINE_WIDTHS.iter().filter_map(|&width| text.len().checked_sub(width)).any(|start| {
+        !text[..start].last().is_some_and(is_base64) && text[start..].iter().all(is_base64)
+    })
+}
