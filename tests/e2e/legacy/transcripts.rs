@@ -62,3 +62,16 @@ fn only_changed_transcripts_are_read_again() {
     fs::write(&cache, newer).unwrap();
     assert_eq!((cost(&legacy), &*read(&cache)), (json!(0.095), newer));
 }
+
+#[test]
+fn a_message_in_two_transcripts_counts_once_with_its_final_usage() {
+    let legacy = Legacy::new(Transport::Listener, |_| {});
+    put(&legacy, SUBAGENT, prompt("a", OPUS, 1000) + &prompt("b", OPUS, 1));
+    assert_eq!(cost(&legacy), 0.005005);
+    let fork = ["a", "b", "c"].map(|id| prompt(id, OPUS, 1000)).concat();
+    put(&legacy, "app/s2/subagents/agent-fork.jsonl", fork);
+    let found = scan(&legacy, "subagent-cost");
+    let costs = columns(&found["subagents"], &["agentId", "costUsd"]);
+    assert_eq!(costs, json!([["fork", 0.01], ["a1", 0.005]]));
+    assert_eq!(found["totals"]["costUsd"], 0.015);
+}

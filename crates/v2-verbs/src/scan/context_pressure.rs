@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ac_config::Format;
 use ac_runtimes::prices::{AS_OF, Models};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,6 +109,7 @@ impl Session {
 
 impl Digest for Pressure {
     const LAYOUT: Layout = Layout::Sessions;
+    const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 
     fn of(conversation: &Conversation) -> Self {
         let Conversation { messages, models, compactions, .. } = conversation;

@@ -1,8 +1,11 @@
 //! `scan.subagent-cost`: each subagent's tokens, and what the API would have charged for them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap},
+};
 
-use ac_config::PROMPT_BAND;
+use ac_config::{Format, PROMPT_BAND};
 use ac_runtimes::prices::{AS_OF, Models, Tokens};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
@@ -26,7 +29,7 @@ pub struct Payload {
     totals: Spend,
     /// The fields of `totals`, for each model.
     by_model: BTreeMap<String, Spend>,
-    /// Those with a message from a model, dearest first.
+    /// Those with a message of their own from a model, dearest first.
     subagents: Vec<Subagent>,
 }
 
@@ -60,12 +63,16 @@ struct Spend {
 #[serde(rename_all = "camelCase")]
 struct SubagentUsage {
     agent_type: Option<String>,
-    /// By model and band of prompt size, which is all that a price depends on.
-    tokens: Vec<(String, u64, Tokens)>,
+    models: Vec<String>,
+    messages: Vec<Message>,
 }
 
+/// Its id, the index of its model, and its tokens. A cache holds many, so the fields have no names.
+#[derive(Serialize, Deserialize)]
+struct Message(Option<u64>, usize, [u64; 5]);
+
 pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
-    let (coverage, found) = transcripts::digest::<SubagentUsage>(run)?;
+    let (coverage, mut found) = transcripts::digest::<SubagentUsage>(run)?;
     let models = Models::new(&run.config.scans.models);
     let mut payload = Payload {
         coverage,
@@ -76,11 +83,29 @@ pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
         by_model: BTreeMap::new(),
         subagents: Vec::new(),
     };
-    for transcript in found.into_iter().filter(|it| !it.digest.tokens.is_empty()) {
+    remove_copies(&mut found);
+    for transcript in found.into_iter().filter(|it| !it.digest.messages.is_empty()) {
         payload.add(transcript, &models);
     }
     payload.subagents.sort_by(|a, b| b.spend.cost_usd.total_cmp(&a.spend.cost_usd));
     Ok(payload)
+}
+
+/// A forked or resumed subagent repeats another's messages. A copy can lack the final usage, so the
+/// first of those with the most tokens stays.
+fn remove_copies(transcripts: &mut [Transcript<SubagentUsage>]) {
+    let count = transcripts.iter().map(|it| it.digest.messages.len()).sum();
+    let mut kept = HashMap::with_capacity(count);
+    for (index, transcript) in transcripts.iter().enumerate() {
+        for message in &transcript.digest.messages {
+            let this = (message.tokens().total(), Reverse(index));
+            let best = kept.entry(message.0).or_insert(this);
+            *best = this.max(*best);
+        }
+    }
+    for (index, transcript) in transcripts.iter_mut().enumerate() {
+        transcript.digest.messages.retain(|it| it.0.is_none() || kept[&it.0].1.0 == index);
+    }
 }
 
 impl Payload {
@@ -93,12 +118,12 @@ impl Payload {
         let mut subagent = Subagent {
             origin,
             agent_id: agent_id.to_owned(),
-            agent_type: digest.agent_type,
+            agent_type: digest.agent_type.clone(),
             workflow: workflow.map(String::from),
             models: BTreeSet::new(),
             spend: Spend::default(),
         };
-        for (model, band, tokens) in digest.tokens {
+        for (model, band, tokens) in digest.sums() {
             let cost = models.cost(&model, band, &tokens);
             let of_model = self.by_model.entry(model.clone()).or_default();
             for spend in [&mut subagent.spend, &mut self.totals, of_model] {
@@ -123,20 +148,41 @@ impl Spend {
     }
 }
 
+impl SubagentUsage {
+    /// By model and band of prompt size, which is all that a price depends on.
+    fn sums(&self) -> impl Iterator<Item = (String, u64, Tokens)> {
+        let mut sums = BTreeMap::<_, Tokens>::new();
+        for message in &self.messages {
+            let tokens = message.tokens();
+            let band = tokens.prompt().saturating_sub(1) / PROMPT_BAND;
+            sums.entry((message.1, band)).or_default().add(&tokens);
+        }
+        let named = |((model, band), sum)| Some((self.models.get(model).cloned()?, band, sum));
+        sums.into_iter().filter_map(named)
+    }
+}
+
 impl Digest for SubagentUsage {
     const LAYOUT: Layout = Layout::Subagents;
+    const FORMAT: Format = Format { version: 2, oldest_reader: 2 };
 
     fn of(conversation: &Conversation) -> Self {
-        let mut sums = BTreeMap::<_, Tokens>::new();
-        for message in &conversation.messages {
-            let band = message.tokens.prompt().saturating_sub(1) / PROMPT_BAND;
-            sums.entry((message.model, band)).or_default().add(&message.tokens);
-        }
-        let named = |((model, band), sum)| (String::clone(&conversation.models[model]), band, sum);
+        let messages = conversation.messages.iter().map(|it| {
+            let Tokens { input, output, cache_read, cache_write_5m, cache_write_1h } = it.tokens;
+            Message(it.id, it.model, [input, output, cache_read, cache_write_5m, cache_write_1h])
+        });
         Self {
             agent_type: conversation.agent_type.clone(),
-            tokens: sums.into_iter().map(named).collect(),
+            models: conversation.models.clone(),
+            messages: messages.collect(),
         }
+    }
+}
+
+impl Message {
+    fn tokens(&self) -> Tokens {
+        let [input, output, cache_read, cache_write_5m, cache_write_1h] = self.2;
+        Tokens { input, output, cache_read, cache_write_5m, cache_write_1h }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::{
     collections::HashMap,
-    hash::BuildHasher,
     io::{self, Read},
 };
 
 use ac_runtimes::prices::Tokens;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -29,7 +29,7 @@ pub struct Conversation {
     /// In the order of their first lines.
     pub messages: Vec<Message>,
     pub compactions: usize,
-    /// Where each message is, by a hash of its id, since an id can be of any length.
+    /// Where each message is, by its id.
     positions: HashMap<u64, usize>,
 }
 
@@ -49,6 +49,8 @@ pub struct Outline {
 }
 
 pub struct Message {
+    /// A hash of its id, which can be of any length.
+    pub id: Option<u64>,
     /// An index into the conversation's models.
     pub model: usize,
     pub tokens: Tokens,
@@ -94,7 +96,7 @@ impl Conversation {
             self.models.len() - 1
         });
         let next = self.messages.len();
-        let id = if_short(line.id).map(|id| self.positions.hasher().hash_one(id));
+        let id = if_short(line.id).map(|id| hash(&id));
         let position = id.map_or(next, |id| *self.positions.entry(id).or_insert(next));
         match self.messages.get_mut(position) {
             // A message has a line for each block of content, and the last has its final usage.
@@ -102,9 +104,12 @@ impl Conversation {
                 message.model = model;
                 message.tokens = tokens;
             }
-            None => {
-                self.messages.push(Message { model, tokens, compactions_before: self.compactions })
-            }
+            None => self.messages.push(Message {
+                id,
+                model,
+                tokens,
+                compactions_before: self.compactions,
+            }),
         }
         if self.messages.len() > MAX_MESSAGES || self.models.len() > MAX_MODELS {
             let excess = format!("it has over {MAX_MESSAGES} messages or {MAX_MODELS} models");
@@ -127,6 +132,11 @@ impl From<Usage> for Tokens {
             cache_write_1h,
         }
     }
+}
+
+/// The same in every run, since the cache keeps it.
+fn hash(id: &str) -> u64 {
+    Sha256::digest(id)[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
 
 /// Drops an empty or overlong string. A streamed line loses those too, so a line's length never

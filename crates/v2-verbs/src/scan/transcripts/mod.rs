@@ -33,13 +33,14 @@ use self::{
 };
 use super::{ScanContext, ScanError, Unreadable};
 
-const FORMAT: Format = Format { version: 1, oldest_reader: 1 };
 /// More threads would slow the machine down for its owner, and outrun most disks.
 const MAX_READERS: usize = 4;
 
 /// What a scan keeps of one transcript.
 pub trait Digest: Serialize + DeserializeOwned + Send {
     const LAYOUT: Layout;
+    /// That of its cache. One with an older digest is made anew.
+    const FORMAT: Format;
 
     fn of(conversation: &Conversation) -> Self;
 }
@@ -101,7 +102,7 @@ pub fn digest<D: Digest>(run: &ScanContext) -> Result<(Coverage, Vec<Transcript<
     };
 
     let path = run.folder.join(format!("{}.json", run.kind));
-    let loaded = FORMAT.load::<Cache<D>>(&path).inspect_err(|error| {
+    let loaded = D::FORMAT.load::<Cache<D>>(&path).inspect_err(|error| {
         tracing::warn!("reading every transcript again: {}", describe(error));
     });
     let is_too_new =
@@ -129,7 +130,7 @@ pub fn digest<D: Digest>(run: &ScanContext) -> Result<(Coverage, Vec<Transcript<
     // A run that was stopped saves too, so that the next one gets further.
     if (coverage.files_read > 0 || !known.is_empty())
         && !is_too_new
-        && let Err(error) = FORMAT.save(&path, &cache)
+        && let Err(error) = D::FORMAT.save(&path, &cache)
     {
         tracing::warn!("the next scan will read these transcripts again: {}", describe(&error));
     }
