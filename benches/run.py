@@ -2,9 +2,7 @@
 """Measures ac-agent beside its peers. Needs root on Debian. A missed target is not an error."""
 
 import argparse
-import json
 import os
-import platform
 import shutil
 import signal
 import subprocess
@@ -14,17 +12,19 @@ from pathlib import Path
 from typing import NoReturn
 
 import browser
+import cargo
 import harness
 import openssh
 import peers
 import procfs
+import release
 import report
 import services
+from cargo import PROJECT
 from harness import BenchError
 from measures import LONG_MEASURES, MEASURES, Bench
 
 SCRIPT = Path(__file__).resolve()
-PROJECT = SCRIPT.parent.parent
 MEASURE_TIMEOUT_SECONDS = 900
 # Each with its Debian package.
 NEEDED_PROGRAMS = {
@@ -94,26 +94,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def build(name: str, *flags: str) -> Path:
-    cargo = ["cargo", "build", "--profile=dist", "--locked", "--workspace", *flags]
-    cargo.append("--message-format=json-render-diagnostics")
-    messages = subprocess.check_output([*cargo, f"--bin={name}"], cwd=PROJECT).splitlines()
-    # Cargo is asked for the path because its target folder can be configured.
-    for message in map(json.loads, messages):
-        if message.get("executable") and message["target"]["name"] == name:
-            return Path(message["executable"])
-    raise BenchError(f"cargo built no {name}")
-
-
-def build_as_released() -> Path:
-    target = f"{platform.machine()}-unknown-linux-musl"
-    if not shutil.which("musl-gcc"):
-        advice = f"run `apt-get install musl-tools` and `rustup target add {target}`"
-        raise BenchError(f"a release is built with musl; {advice}")
-    os.environ.setdefault(f"CC_{target.replace('-', '_')}", "musl-gcc")
-    return build("ac-agent", f"--target={target}")
-
-
 def launch(args: argparse.Namespace) -> int:
     """Does what needs the network, then runs this script again in private namespaces."""
     if os.geteuid() != 0:
@@ -129,12 +109,15 @@ def launch(args: argparse.Namespace) -> int:
                 raise BenchError(f"the measure {name} needs {program}; {advice}")
         if name in NEEDED_TOOLS and (path := NEEDED_TOOLS[name](args.tools)):
             raise BenchError(f"the measure {name} needs {path}; run `tests/external/run`")
-    binary = args.binary or build_as_released()
+    binary = args.binary or release.build()
     if not (binary.is_file() and os.access(binary, os.X_OK)):
         raise BenchError(f"{binary} is not a program; check --binary")
     resolved = ["--binary", binary, "--peers", args.peers, "--tools", args.tools, "--isolated"]
     if {"fleet", "queue", "replicas"} & set(args.only or MEASURES):
-        resolved += ["--simulator", args.simulator or build("simulator")]
+        resolved += [
+            "--simulator",
+            args.simulator or cargo.build("simulator", "build", "--workspace"),
+        ]
 
     # The unprivileged users of sshd and Nomad read what is made from here on.
     os.umask(0o022)

@@ -21,13 +21,17 @@ jobs:
     runs-on: ${{ matrix.runner }}
     env:
       CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
-      CC_aarch64_unknown_linux_musl: musl-gcc
+      RUSTUP_TOOLCHAIN: 1.95.0
     steps:
       - uses: actions/checkout@v5
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install --yes musl-tools
       - run: rustup toolchain install 1.95.0 --profile minimal --target ${{ matrix.target }}
-      - run: cargo +1.95.0 build --locked --profile dist --target ${{ matrix.target }}
+      # The script runs jobs, which should get the sandbox that most machines have.
+      - if: runner.os == 'Linux'
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 && python3 benches/release.py
+      - if: runner.os != 'Linux'
+        run: cargo build --locked --profile dist --target ${{ matrix.target }}
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.system }}
