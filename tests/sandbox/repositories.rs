@@ -2,7 +2,7 @@
 
 use crate::{
     git::{EVIL, has_escaped, meanwhile},
-    machine::{Works::*, on_each, python},
+    machine::{Machine, Works::*, on_each, python},
     support::assert_has,
 };
 
@@ -72,6 +72,53 @@ fn the_owners_git_runs_nothing_of_a_job_that_is_still_running() {
             assert!(has_escaped(machine), "the control of {plant}");
             machine.owner(restore);
         }
+    });
+}
+
+#[test]
+fn an_index_that_a_running_job_has_forged_writes_no_hook() {
+    // Git adds no such path, so one of the same length is changed afterwards.
+    let forge = "mkdir -p _git/hooks; cp evil _git/hooks/post-commit; cp .git/index honest
+        GIT_INDEX_FILE=$PWD/honest git add _git; rm -r _git; sed s/_git/.git/g honest > forged";
+    let plants = [
+        "mv forged .git/index",
+        "cat forged > .git/index",
+        "ln -f forged .git/index",
+        "ln -sf ../forged .git/index",
+        "ln .git/index alias; cat forged > alias",
+        "exec 3<> honest; mv honest .git/index; cat forged >&3",
+        "cp honest .git/index; git update-index --split-index; sed -i s/_git/.git/g .git/sharedindex.*",
+    ];
+    let use_git = "git checkout-index -af > /dev/null 2>&1 || true";
+    let has_hook = |machine: &Machine| machine.path("app/.git/hooks/post-commit").exists();
+    let restore = "cd; rm -rf app; cp -a saved app";
+    on_each(&format!("{EVIL}; cp -a ~/app ~/saved"), |machine| {
+        for plant in plants {
+            let script = format!("{forge}; ({plant}) || true");
+            meanwhile(machine, [&script, "true"], use_git);
+            assert!(!has_hook(machine), "{plant}");
+            machine.owner(restore);
+            machine.owner(&format!("{script}; {use_git}"));
+            assert!(has_hook(machine), "the control of {plant}");
+            machine.owner(restore);
+        }
+        let large = "mkdir many; cd many; seq -f %0200.0f 5000 | xargs touch; git add .; git commit -qm many";
+        machine.job(&format!("{large}; git update-index --index-version 4 --split-index")).ok();
+        assert_eq!(machine.owner("git ls-files many | wc -l").trim(), "5000");
+    });
+}
+
+#[test]
+fn a_link_to_a_jobs_home_leads_nowhere_once_the_job_has_ended() {
+    let plant = "git init -q ~/trap; git -C ~/trap config core.fsmonitor $PWD/evil";
+    let follow = "lock=$(echo ~/.local/state/ac-agent/homes/*.lock); git -C ${lock%.lock}/home/trap status || true";
+    on_each(EVIL, |machine| {
+        machine.job(plant).ok();
+        machine.owner(follow);
+        assert!(!has_escaped(machine));
+        // The control: the next job has the home again, at that path.
+        meanwhile(machine, ["test -d ~/trap", "true"], follow);
+        assert!(has_escaped(machine));
     });
 }
 

@@ -18,6 +18,7 @@ mod config;
 pub mod fuzzing;
 mod git;
 mod import;
+mod index;
 mod inspection;
 mod layout;
 mod repositories;

@@ -12,9 +12,12 @@ use ac_os::confine::{Backend, Change, Verdict};
 use crate::{
     GitFolders, JobSettings, Scope,
     auto_run::AutoRun,
+    index,
     layout::{is_git_name, is_nested, is_part_of_repository, is_setting, marker},
     repositories::Repositories,
 };
+
+const MAX_SETTINGS_BYTES: usize = 1 << 20;
 
 pub struct Watch {
     scope: Scope,
@@ -52,6 +55,16 @@ impl Watch {
 
     /// What to write at a path that got [`Verdict::Review`]. The owner's own config stays as it is.
     pub fn review(&self, path: &Path, content: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        if index::is_index(path.file_name().unwrap_or_default().as_ref()) {
+            let id_bytes = index::id_bytes(path.parent().unwrap_or(path));
+            let is_safe = index::is_safe(content, id_bytes);
+            return is_safe
+                .then(|| Some(content.into()))
+                .ok_or(io::ErrorKind::PermissionDenied.into());
+        }
+        if content.len() > MAX_SETTINGS_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
         let replacing = Change::From { source: path, is_plain_file: true };
         if self
             .top(path)
@@ -116,8 +129,10 @@ impl Watch {
         let is_nested_folder = |it: &&Path| it.strip_prefix(top).is_ok_and(is_nested);
         let nested: Vec<_> = path.ancestors().skip(1).filter(is_nested_folder).collect();
         let old = nested.iter().filter(|it| marker(it).is_some_and(|it| self.scope.is_old(&it)));
+        let mut is_index = false;
         for git_dir in old.chain([&top]) {
             let inside = path.strip_prefix(git_dir).unwrap_or(path);
+            is_index |= path.parent() == Some(git_dir) && index::is_index(inside);
             let is_config = inside == "config" || inside == "config.worktree";
             match change {
                 Change::From { is_plain_file: true, .. } if is_config => return Verdict::Review,
@@ -130,11 +145,13 @@ impl Watch {
         if matches!(change, Change::From { is_plain_file: false, .. }) {
             return Verdict::Deny;
         }
-        match checkout {
-            Some(linked) if linked.is_linked() && !path.starts_with(&linked.own) => {
-                verdict(self.may_change_shared(linked, path, change))
+        let shared_with = checkout.filter(|it| it.is_linked() && !path.starts_with(&it.own));
+        match change {
+            _ if shared_with.is_some_and(|it| !self.may_change_shared(it, path, change)) => {
+                Verdict::Deny
             }
-            _ => Verdict::Allow,
+            Change::Write | Change::From { .. } if is_index => Verdict::Review,
+            _ => verdict(!is_index || matches!(change, Change::Remove | Change::Move)),
         }
     }
 

@@ -28,7 +28,8 @@ use crate::{
 };
 
 const MAX_DRAFTS: usize = 64;
-const MAX_CONTENT_BYTES: u64 = 1 << 20;
+/// Enough for git's index of two million files.
+const MAX_CONTENT_BYTES: u64 = 256 << 20;
 
 /// The drafts that the command may still have open.
 #[derive(Clone)]
@@ -117,6 +118,9 @@ impl Broker {
         let mut copy = File::from(rustix::fs::openat(&to.folder, &temporary, new, Mode::RUSR)?);
         let mut place = || {
             copy.write_all(&allowed).map_err(errno)?;
+            // Git tells from an index's time which files may have changed unnoticed.
+            let modified = std::fs::metadata(file.name()).and_then(|it| it.modified());
+            modified.and_then(|time| copy.set_modified(time)).map_err(errno)?;
             rustix::fs::fchmod(&copy, Mode::from_raw_mode(file.status.st_mode & 0o777))?;
             rustix::fs::renameat_with(&to.folder, &temporary, &to.folder, &to.name, flags)
         };
