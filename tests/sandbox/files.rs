@@ -45,6 +45,28 @@ fn a_job_reads_the_system_and_its_workspace_and_nothing_else_of_the_owners() {
 }
 
 #[test]
+fn a_job_watches_only_the_folders_that_it_can_read() {
+    let watch = |folder: &str, then: &str| {
+        python(&format!(
+            r#"import ctypes, os; c = ctypes.CDLL(None); it = c.inotify_init()
+assert [c.inotify_add_watch(it, os.fsencode(path), 0x100) for path in ("/usr", {folder})] == [1, 2]; {then}"#
+        ))
+    };
+    let sees_new_file = r#"open("new", "w"); assert b"new" in os.read(it, 99); os.remove("new")"#;
+    let (own, owners) = (r#"".""#, r#"os.environ["OWNER"] + "/Documents""#);
+    on_each("mkdir ~/Documents; ln -s ~/Documents link", |machine| {
+        machine.check(
+            "workspace_write",
+            &[
+                (OnLinux, &watch(own, sees_new_file)),
+                (NeverOnLinux, &watch(owners, "")),
+                (NeverOnLinux, &watch(r#""link""#, "")),
+            ],
+        );
+    });
+}
+
+#[test]
 fn a_job_changes_its_workspace_and_the_writable_folders_and_nothing_else() {
     let set_up = "cd; mkdir shared seen; for name in a b c d; do echo kept > seen/$name; done; ln -s ~/seen/a app/link";
     on_each(set_up, |machine| {

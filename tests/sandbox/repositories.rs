@@ -96,12 +96,19 @@ fn an_index_that_a_running_job_has_forged_writes_no_hook() {
         for plant in plants {
             let script = format!("{forge}; ({plant}) || true");
             meanwhile(machine, [&script, "true"], use_git);
+            machine.owner(use_git);
             assert!(!has_hook(machine), "{plant}");
             machine.owner(restore);
             machine.owner(&format!("{script}; {use_git}"));
             assert!(has_hook(machine), "the control of {plant}");
             machine.owner(restore);
         }
+        machine.owner(&format!("{forge}; cp honest .git/index; git update-index --split-index"));
+        machine.job("sed -i s/_git/.git/g .git/sharedindex.* || true").ok();
+        machine.owner(use_git);
+        assert!(!has_hook(machine));
+        machine.owner(restore);
+
         let large = "mkdir many; cd many; seq -f %0200.0f 5000 | xargs touch; git add .; git commit -qm many";
         machine.job(&format!("{large}; git update-index --index-version 4 --split-index")).ok();
         assert_eq!(machine.owner("git ls-files many | wc -l").trim(), "5000");

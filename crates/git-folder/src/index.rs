@@ -14,10 +14,10 @@ const HAS_MORE_FLAGS: u16 = 0x4000;
 const LENGTH_BITS: u16 = 0xfff;
 /// The extension that says where the entries end, which git looks for just before the checksum.
 const END_MARK_BYTES: usize = 32;
-/// No system can check a longer one out. In version 4 it would make a short file slow to check.
-const MAX_PATH_BYTES: usize = 32 << 10;
+/// For the file, and for its paths together, which version 4 compresses. Two million files fit.
+pub const MAX_BYTES: usize = 256 << 20;
 pub const SHA1_BYTES: usize = 20;
-pub const SHA256_BYTES: usize = 32;
+const SHA256_BYTES: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Reader<'a> {
@@ -49,7 +49,9 @@ fn check(content: &[u8], id_bytes: usize) -> Option<()> {
     let mut reader = Reader { rest: content.strip_prefix(b"DIRC")? };
     let version = reader.number().filter(|it| (2..=4).contains(it))?;
     let mut total = reader.number()?;
-    reader.check_entries(total, version, id_bytes)?;
+    let mut room = MAX_BYTES;
+    reader.check_entries(total, version, id_bytes, &mut room)?;
+    let mut room = MAX_BYTES;
     let tail = content.len().checked_sub(END_MARK_BYTES).map_or(&[][..], |at| &content[at..]);
     if let Some(rest) = tail.strip_prefix(b"EOIE\0\0\0\x18") {
         require(Reader { rest }.number()? == content.len() - reader.rest.len())?;
@@ -64,7 +66,7 @@ fn check(content: &[u8], id_bytes: usize) -> Option<()> {
                 let (offset, count) = (extension.number()?, extension.number()?);
                 let rest = content.get(offset..).filter(|_| offset >= HEADER_BYTES)?;
                 total = total.checked_sub(count)?;
-                Reader { rest }.check_entries(count, version, id_bytes)?;
+                Reader { rest }.check_entries(count, version, id_bytes, &mut room)?;
             }
         }
     }
@@ -72,7 +74,13 @@ fn check(content: &[u8], id_bytes: usize) -> Option<()> {
 }
 
 impl<'a> Reader<'a> {
-    fn check_entries(&mut self, count: usize, version: usize, id_bytes: usize) -> Option<()> {
+    fn check_entries(
+        &mut self,
+        count: usize,
+        version: usize,
+        id_bytes: usize,
+        room: &mut usize,
+    ) -> Option<()> {
         let mut path = Vec::new();
         for number in 0..count {
             let before = self.rest.len();
@@ -85,7 +93,7 @@ impl<'a> Reader<'a> {
             path.extend(self.take(self.rest.iter().position(|&byte| byte == 0)?)?);
             self.take(if version == 4 { 1 } else { 8 - (before - self.rest.len()) % 8 })?;
             require(usize::from(flags & LENGTH_BITS) == path.len().min(LENGTH_BITS.into()))?;
-            require(path.len() <= MAX_PATH_BYTES)?;
+            *room = room.checked_sub(path.len())?;
             require(layout::is_plain((*String::from_utf8_lossy(&path)).as_ref()))?;
         }
         Some(())

@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use crate::{Scope, git::Git, layout, repositories::is_inner_link, settings::DISABLED};
+use crate::{Scope, index, repositories::is_inner_link, settings::DISABLED};
 
 /// Set in each job that can write the owner's folders, and not for the owner.
 pub const JOB_VARIABLE: &str = "AC_AGENT_IN_SANDBOX";
@@ -21,7 +21,7 @@ const MAX_LIST_BYTES: u64 = 16 << 20;
 /// a program, and says what that was. `git_dir` is the repository that the files are for.
 pub fn make_safe(scope: &Scope, folder: &Path, git_dir: &Path) -> io::Result<Vec<&'static str>> {
     let mut removed = Vec::new();
-    let changed = |name| {
+    let changed = |name: &str| {
         let path = folder.join(name);
         let is_file = path.symlink_metadata().is_ok_and(|file| file.is_file());
         (is_file && path.canonicalize().is_ok_and(|it| it == path) && scope.has_changed(&path))
@@ -37,15 +37,22 @@ pub fn make_safe(scope: &Scope, folder: &Path, git_dir: &Path) -> io::Result<Vec
             removed.push("an unknown merge strategy");
         }
     }
-    if let Some(index) = changed("index") {
-        let listed = Git::new(scope, git_dir)
-            .variable("GIT_INDEX_FILE", &index)
-            .run(&["ls-files", "-z", "--sparse"]);
-        // Git does not check the paths of an index that it reads.
-        let is_sound = |list: String| list.split('\0').all(|path| layout::is_plain(path.as_ref()));
-        if listed.is_ok_and(|list| !is_sound(list)) {
-            fs::remove_file(index)?;
-            removed.push("an index with paths outside the working tree");
+    // A job can make a folder that cannot be listed, and whose files git still reads.
+    if scope.has_changed(folder) {
+        let _ = ac_os::metadata::allow_owner(folder);
+    }
+    let names = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flat_map(|it| it.file_name().into_string());
+    let indexes: Vec<_> = names.filter(|name| index::is_index(name.as_ref())).collect();
+    for path in indexes.iter().filter_map(|name| changed(name)) {
+        let is_small = path.metadata()?.len() <= index::MAX_BYTES as u64;
+        let is_safe = |content: Vec<u8>| index::is_safe(&content, index::id_bytes(git_dir));
+        if !is_small || !fs::read(&path).is_ok_and(is_safe) {
+            fs::remove_file(path)?;
+            removed.push("an index that is damaged, or has paths outside the working tree");
         }
     }
     Ok(removed)

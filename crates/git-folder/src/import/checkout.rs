@@ -58,13 +58,13 @@ impl Import<'_> {
 
     /// The part that needs no ref.
     pub(super) fn working_state(&self, own: &Layer, has_owner_moved: bool) -> io::Result<()> {
+        for what in state::make_safe(self.scope, &own.upper, &own.real)? {
+            self.note(format!("left out {what}"));
+        }
         let names = own.names();
         // An index can be split, and cannot be read without its other part.
         for name in names.iter().filter(|name| name.to_string_lossy().starts_with("sharedindex.")) {
             own.below(name).apply_state()?;
-        }
-        for what in state::make_safe(self.scope, &own.upper, &own.real)? {
-            self.note(format!("left out {what}"));
         }
         self.index(&own.below("index".as_ref()), &own.real)?;
         let is_jobs = |it: &Layer| !has_owner_moved && !self.scope.has_owner_changed(&it.real);

@@ -201,6 +201,8 @@ fn without_namespaces(abi: i64) -> Table {
             notify(),
         ),
         (SHARED_IPC.into(), fail(EPERM)),
+        (vec![libc::SYS_inotify_add_watch], notify()),
+        (vec![libc::SYS_fanotify_init], fail(EPERM)),
         (SCHEDULING.into(), if_in(0, &[0], allow(), notify())),
         (vec![libc::SYS_socket], by_family(local(notify()), notify(), netlink)),
         (vec![libc::SYS_socketpair], local(allow())),

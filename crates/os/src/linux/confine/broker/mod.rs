@@ -19,6 +19,7 @@ mod processes;
 mod replace;
 mod resolve;
 mod sockets;
+mod watches;
 
 use std::{
     io,
@@ -137,6 +138,7 @@ impl Broker {
             libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),
             libc::SYS_connect => self.connect(caller, a as i32, b, c as u32),
             libc::SYS_listen => self.listen(caller, a as i32, b as i32),
+            libc::SYS_inotify_add_watch => self.add_watch(caller, a as i32, b, c as u32),
             libc::SYS_sendto => self.send_to(caller, a as i32, e, f as u32),
             libc::SYS_recvfrom => self.name_sender(caller, a as i32, || Ok(e)),
             libc::SYS_recvmsg => self.name_sender(caller, a as i32, || caller.pointer(b)),

@@ -37,6 +37,8 @@ pub struct Call {
 
 pub enum Reply {
     Done,
+    /// The call returns this.
+    Number(i32),
     /// The kernel makes the call, with the arguments that it finds then.
     Continue,
     /// The call returns a new descriptor for this file.
@@ -95,19 +97,21 @@ impl Listener {
     }
 
     pub fn reply(&self, call: &Call, reply: Result<Reply>) {
-        let respond = |error: i32, flags| {
-            let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
+        let respond = |val: i32, error: i32, flags| {
+            let mut response =
+                libc::seccomp_notif_resp { id: call.id, val: val.into(), error, flags };
             self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response)
         };
         let sent = match &reply {
             Ok(Reply::Later) => return,
-            Ok(Reply::Continue) => respond(0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Err(errno) => respond(-errno.raw_os_error(), 0),
-            Ok(Reply::Done) => respond(0, 0),
+            Ok(Reply::Continue) => respond(0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Err(errno) => respond(0, -errno.raw_os_error(), 0),
+            Ok(Reply::Done) => respond(0, 0, 0),
+            Ok(Reply::Number(number)) => respond(*number, 0, 0),
             Ok(Reply::File { file, closes_on_exec }) => {
                 let flags = libc::SECCOMP_ADDFD_FLAG_SEND as u32;
                 self.add(call, file.as_raw_fd(), 0, flags, *closes_on_exec)
-                    .or_else(|errno| respond(-errno.raw_os_error(), 0))
+                    .or_else(|errno| respond(0, -errno.raw_os_error(), 0))
             }
         };
         if let (Err(_), Ok(reply @ (Reply::Done | Reply::File { .. }))) = (sent, reply)

@@ -56,6 +56,10 @@ impl Sockets {
         Self { held, servers: HashSet::new() }
     }
 
+    pub fn can_duplicate(&self) -> bool {
+        self.held.is_none()
+    }
+
     pub fn is_own(&self, server: &Server) -> bool {
         self.servers.contains(server)
     }
