@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-/// Where Ruby, OpenSSL and `base64` break their lines.
-const LINE_WIDTHS: [usize; 3] = [60, 64, 76];
+/// The shortest line that an encoder makes. Most break theirs at 64 or 76.
+const MIN_LINE_BYTES: usize = 60;
+const MAX_INDENT: usize = 32;
 /// How much text before a line break decides whether it wraps base64.
-pub const LOOKBEHIND: usize = 78;
+pub const LOOKBEHIND: usize = MIN_LINE_BYTES + "\r\n".len();
 
-/// A text without the line breaks that follow a full line of base64.
+/// A text without the line breaks that follow a full line of base64, or the next line's indent.
 pub struct Unwrapped {
     pub text: Vec<u8>,
     /// For each break, its offset in `text`, and how many bytes are left out up to its end.
@@ -26,7 +27,9 @@ impl Unwrapped {
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             if ends_with_full_line(line) {
                 text.extend_from_slice(line);
-                copied = wrapped.len().min(at + 1);
+                let next = wrapped.get(at + 1..).unwrap_or_default();
+                let indent = next.iter().take(MAX_INDENT).take_while(|it| b" \t".contains(it));
+                copied = wrapped.len() - next.len() + indent.count();
                 breaks.push((text.len(), copied - text.len()));
             }
         }
@@ -50,12 +53,10 @@ impl Unwrapped {
 
 /// The most that is needed to find this many bytes once they are wrapped.
 pub fn wrapped_len(len: usize) -> usize {
-    LOOKBEHIND + len + len.div_ceil(LINE_WIDTHS[0]) * "\r\n".len()
+    LOOKBEHIND + len + len.div_ceil(MIN_LINE_BYTES) * ("\r\n".len() + MAX_INDENT)
 }
 
 fn ends_with_full_line(text: &[u8]) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-    LINE_WIDTHS.iter().filter_map(|&width| text.len().checked_sub(width)).any(|start| {
-        !text[..start].last().is_some_and(is_base64) && text[start..].iter().all(is_base64)
-    })
+    text.last_chunk::<MIN_LINE_BYTES>().is_some_and(|line| line.iter().rev().all(is_base64))
 }

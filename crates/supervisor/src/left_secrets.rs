@@ -43,13 +43,6 @@ struct Found<'a> {
     is_partial: bool,
 }
 
-/// Whether a file's content is as the job wrote it, or compressed by git.
-#[derive(Clone, Copy, PartialEq)]
-enum Folder {
-    Tree,
-    GitObjects,
-}
-
 impl Job<'_> {
     pub(crate) async fn settle_secrets(&mut self, started_at: Timestamp) {
         if !may_leave_secrets(&self.launch.plan) {
@@ -101,20 +94,25 @@ fn try_settle(
     };
     let started = SystemTime::UNIX_EPOCH + Duration::from_millis(started_at.unsigned_abs());
     let search = Search::new(&held, started - TIME_SLACK);
-    let in_git = GitFolders::find(&real_path(tree))
-        .map(|git| search.run(&git.common.join("objects"), Folder::GitObjects))
-        .unwrap_or_default();
-    let in_tree = search.run(tree, Folder::Tree);
+    // A worktree's git folder is its checkout's.
+    let top = real_path(tree);
+    let git = GitFolders::find(&top).filter(|git| !git.common.starts_with(&top));
+    let in_git = git.map(|git| search.run(&git.common)).unwrap_or_default();
+    let in_tree = search.run(tree);
     let is_left = |it: &&JobSecret| {
         in_git.may_have(&it.name) || it.tree.as_deref() == Some(tree) && in_tree.may_have(&it.name)
     };
     left_secrets::settle(job.state(), job.tag(), held.iter().filter(is_left).cloned().collect())?;
     let in_files = in_tree.files.iter().map(|(name, files)| (name, list_files(files.iter())));
-    let in_objects = in_git.files.keys().map(|name| (name, "git's objects".into()));
+    let in_git_folder =
+        in_git.files.keys().map(|name| (name, "the repository's git folder".into()));
     let notice = |(name, place): (_, String)| {
         format!("the job has left the secret {name} where later jobs can read it: {place}")
     };
-    Ok(in_files.chain(in_objects).map(notice).collect())
+    let unsure = (in_tree.is_partial || in_git.is_partial).then(|| {
+        "the job's secrets stay stored on the machine, since not all that it changed could be searched"
+    });
+    Ok(in_files.chain(in_git_folder).map(notice).chain(unsure.map(String::from)).collect())
 }
 
 impl<'a> Search<'a> {
@@ -123,13 +121,12 @@ impl<'a> Search<'a> {
         Self { secrets, since, deadline: Instant::now() + SEARCH_TIMEOUT }
     }
 
-    fn run(&self, top: &Path, folder: Folder) -> Found<'a> {
+    fn run(&self, top: &Path) -> Found<'a> {
         let mut found = Found::default();
         let Ok(dir) = Dir::open_ambient_dir(top, ambient_authority()) else {
             return Found { is_partial: top.exists(), ..found };
         };
-        let own_objects = top.join(".git").join("objects");
-        for entry in WalkDir::new(top).into_iter().filter_entry(|it| it.path() != own_objects) {
+        for entry in WalkDir::new(top) {
             if Instant::now() > self.deadline {
                 return Found { is_partial: true, ..found };
             }
@@ -138,7 +135,7 @@ impl<'a> Search<'a> {
             let path = whole.strip_prefix(top).unwrap_or(whole);
             let names = match &entry {
                 Ok(entry) if !entry.file_type().is_file() => continue,
-                Ok(_) => self.names_in_file(&dir, path, folder).ok(),
+                Ok(_) => self.names_in_file(&dir, path).ok(),
                 Err(_) => None,
             };
             found.is_partial |= names.is_none();
@@ -157,17 +154,19 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn names_in_file(&self, top: &Dir, path: &Path, folder: Folder) -> io::Result<Vec<&'a str>> {
+    fn names_in_file(&self, top: &Dir, path: &Path) -> io::Result<Vec<&'a str>> {
         let file = files::open_regular(top, path)?;
-        let is_loose = path.parent().is_some_and(|parent| parent.as_os_str().len() == 2);
-        match folder {
-            Folder::GitObjects if is_loose => self.names_in(ZlibDecoder::new(file)),
-            // An object in a pack can be a difference from another, which only git puts together.
-            _ if path.extension().is_some_and(|it| it == "pack") => {
-                Err(io::ErrorKind::Unsupported.into())
-            }
-            _ => self.names_in(file),
+        let folder = path.parent().unwrap_or(path);
+        let is_object = folder.parent().is_some_and(|it| it.ends_with("objects"))
+            && folder.ancestors().nth(2).is_some_and(|git_dir| top.exists(git_dir.join("HEAD")));
+        if is_object && folder.file_name().is_some_and(|name| name.len() == 2) {
+            return self.names_in(ZlibDecoder::new(file));
         }
+        // An object in a pack can be a difference from another, which only git puts together.
+        if is_object && path.extension().is_some_and(|it| it == "pack") {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
+        self.names_in(file)
     }
 
     fn names_in(&self, mut content: impl Read) -> io::Result<Vec<&'a str>> {
@@ -209,7 +208,7 @@ mod tests {
     fn search(tree: &Path, since: SystemTime) -> (Vec<PathBuf>, bool) {
         let value = format!("kind: Config\na-longer-line-that-is-in-no-file\n{LINE}\n");
         let secrets = [JobSecret { name: "KUBE".into(), value, tree: None }];
-        let found = Search::new(&secrets, since).run(tree, Folder::Tree);
+        let found = Search::new(&secrets, since).run(tree);
         (found.files.into_values().flatten().collect(), found.is_partial)
     }
 
@@ -230,7 +229,12 @@ mod tests {
         let tree = files::TempDir::new().unwrap();
         let tree = tree.path();
         fs::write(tree.join("log"), ".".repeat(3 * CHUNK_BYTES as usize - 5) + LINE).unwrap();
-        fs::write(tree.join("new.pack"), "").unwrap();
+        fs::write(tree.join("cache.pack"), "").unwrap();
+        assert_eq!(search(tree, SystemTime::UNIX_EPOCH), (vec!["log".into()], false));
+        fs::create_dir_all(tree.join("lib/.git/objects/pack")).unwrap();
+        for name in ["HEAD", "objects/pack/new.pack"] {
+            fs::write(tree.join("lib/.git").join(name), "").unwrap();
+        }
         assert_eq!(search(tree, SystemTime::UNIX_EPOCH), (vec!["log".into()], true));
     }
 }

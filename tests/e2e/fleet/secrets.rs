@@ -186,7 +186,7 @@ fn one_that_is_only_in_a_worktrees_commits_is_masked_in_its_checkout() {
         "echo $TOKEN > key; git add key; {git} commit -qm add; git rm -q key; {git} commit -qm remove"
     );
     let ran = world.sh_with("--repo app --worktree --secret TOKEN", &script);
-    assert_has(ran.ok().err(), "TOKEN where later jobs can read it: git's objects");
+    assert_has(ran.ok().err(), "TOKEN where later jobs can read it: the repository's git folder");
     world.agent.restart();
     let history = world.sh_with("--repo app", "git log --all --patch").ok().out();
     assert!(history.contains("+***") && !history.contains(VALUE), "{history}");

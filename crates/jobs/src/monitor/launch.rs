@@ -104,6 +104,7 @@ impl JobMonitor {
                     Fault::new(ErrorCode::SetupFailed, message)
                 },
             )?;
+            crate::recall_left_secrets(self.folders.state.clone()).await;
         }
         supervisor.start(&launch).await?;
         ac_os::crash_point("launched");

@@ -105,8 +105,6 @@ impl JobMonitor {
             }
         };
         tracing::debug!(status = %ending.outcome.status, "ended");
-        // For a job whose launch has failed.
-        self.settle_secrets().await;
         if let Some(job) = self.named_agent_job(self.config.current()) {
             self.named_agents.finish(job, &ending.outcome).await;
         }
@@ -193,6 +191,14 @@ impl JobMonitor {
         // With the folder gone, a supervisor from an earlier launch cannot start the job.
         let folder = self.folder.clone();
         blocking(move || folder.remove()).await?;
+        if self.plan.as_ref().is_some_and(left_secrets::may_leave_secrets) {
+            let folder = self.folder.clone();
+            let release =
+                move || ac_config::left_secrets::settle(folder.state(), folder.tag(), Vec::new());
+            if let Err(error) = blocking(release).await {
+                tracing::warn!("the job's secrets stay stored: {}", describe(&error));
+            }
+        }
         Ok(Progress::Ended(Ending { outcome, diff: None, disk_bytes: 0, is_durable: false }.into()))
     }
 
@@ -271,7 +277,7 @@ impl JobMonitor {
         })
     }
 
-    /// Does what the supervisor would have, if it has not.
+    /// Does what the supervisor would have.
     async fn settle_secrets(&self) -> Vec<String> {
         let Some(plan) = self.plan.clone().filter(left_secrets::may_leave_secrets) else {
             return Vec::new();

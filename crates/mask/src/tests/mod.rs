@@ -58,7 +58,7 @@ fn each_encoding_is_masked_wherever_it_is_split() {
 #[test]
 fn base64_is_masked_wherever_its_lines_end() {
     let long = "0123456789-abcdefghijklmnopqrstuvwxyz".repeat(4);
-    let layouts = [(76, "\n"), (76, "\r\n"), (64, "\n"), (60, "\n")];
+    let layouts = [(76, "\n"), (76, "\r\n"), (64, "\n    "), (60, "\n")];
     for (value, (width, ending)) in
         ["8 bytes!", SECRET, &long].into_iter().flat_map(|it| layouts.map(|layout| (it, layout)))
     {
@@ -66,7 +66,7 @@ fn base64_is_masked_wherever_its_lines_end() {
         for before in 0..60 {
             let encoded = STANDARD.encode(format!("{}{value}.....", ".".repeat(before)));
             let lines: Vec<_> = encoded.as_bytes().chunks(width).collect();
-            let text = [b"data: ", &*lines.join(ending.as_bytes())].concat();
+            let text = [b"token_", &*lines.join(ending.as_bytes())].concat();
             assert!(
                 BufReader::with_capacity(1, secrets.refuse_in(&text[..]))
                     .bytes()
@@ -75,7 +75,7 @@ fn base64_is_masked_wherever_its_lines_end() {
             let whole = in_chunks(&secrets, [&text[..]]);
             assert_eq!(in_chunks(&secrets, text.chunks(1)), whole);
             let shown = String::from_utf8(whole).unwrap().replace(ending, "");
-            assert_eq!(shown, format!("data: {}", secrets.mask_text(&encoded)));
+            assert_eq!(shown, format!("token_{}", secrets.mask_text(&encoded)));
             assert!(shown.contains("***"));
         }
     }
