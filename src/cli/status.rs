@@ -40,7 +40,7 @@ pub async fn report(folders: &Folders) -> Result<Value> {
     let mcp = daemon.as_ref().map(|daemon| daemon.mcp.clone());
     let (pid, link, listener, jobs) = match daemon {
         Some(daemon) => (Some(daemon.pid), daemon.link, Some(daemon.listener), Some(daemon.jobs)),
-        None => (None, LinkStatus::stopped(Credential::load(folders)?), None, None),
+        None => (None, LinkStatus::stopped(folders, Credential::load(folders)?), None, None),
     };
     let fingerprint = Certificate::peek(&folders.state);
     let url = listener.as_ref().and_then(|listener| listener.url.clone());

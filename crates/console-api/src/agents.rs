@@ -177,9 +177,7 @@ pub fn truncate_inventory(mut inventory: Inventory) -> Inventory {
     for skill in &mut inventory.skills {
         let texts = [&mut skill.id.repo, &mut skill.id.name, &mut skill.description];
         for text in texts.into_iter().chain(&mut skill.problem) {
-            if let Some((end, _)) = text.char_indices().nth(MAX_LISTED_CHARS) {
-                text.replace_range(end.., "…");
-            }
+            *text = crate::shortened(text, MAX_LISTED_CHARS);
         }
     }
     inventory

@@ -38,3 +38,11 @@ pub use usage::*;
 
 /// In the id of a limited caller's job, it stands between what they chose and their own ending.
 pub const OWN_ID_SEPARATOR: &str = "_by-";
+
+/// The start of a text, with an ellipsis if it has more than some characters.
+pub fn shortened(text: &str, chars: usize) -> String {
+    match text.char_indices().nth(chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}

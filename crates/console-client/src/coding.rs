@@ -232,6 +232,9 @@ impl Command {
                     ]
                 };
                 format.print(&runtimes, |all| {
+                    if all.is_empty() {
+                        note!("the machine has no coding runtime, such as Claude Code or Codex, on its PATH");
+                    }
                     output::table_with_headings(
                         ["RUNTIME", "VERSION", "MODELS"],
                         all.iter().map(row),

@@ -1,6 +1,6 @@
 //! Reads what a verb was about from its input, and how it turned out from its answer.
 
-use ac_console_api::{Outcome, Subject};
+use ac_console_api::{Outcome, Subject, shortened};
 use ac_protocol::{ErrorCode, coding};
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ pub fn subject_of(input: &str) -> Subject {
     let mut subject: Subject = serde_json::from_str(input).unwrap_or_default();
     let Subject { name, path, version, approval, .. } = &mut subject;
     for text in [name, path, version, approval].into_iter().flatten() {
-        *text = shortened(text);
+        *text = shortened(text, MAX_TEXT_CHARS);
     }
     subject
 }
@@ -89,18 +89,11 @@ fn published(Published { needs_opening, mut notes }: Published) -> Outcome {
 }
 
 fn done(note: &str) -> Outcome {
-    Outcome::Done { note: Some(shortened(note)) }
+    Outcome::Done { note: Some(shortened(note, MAX_TEXT_CHARS)) }
 }
 
 fn failed(code: ErrorCode, message: &str) -> Outcome {
-    Outcome::Failed { code, message: shortened(message) }
-}
-
-fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MAX_TEXT_CHARS) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
+    Outcome::Failed { code, message: shortened(message, MAX_TEXT_CHARS) }
 }
 
 #[cfg(test)]

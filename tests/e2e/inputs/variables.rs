@@ -16,6 +16,22 @@ fn a_variable_arrives_as_it_was_typed() {
 }
 
 #[test]
+fn an_ended_jobs_variable_is_not_left_in_the_journals_file() {
+    let mut world = World::new();
+    // It fills pages of its own, which nothing overwrites by chance.
+    let value = "an-invented-value.".repeat(1000);
+    world.attach(&["--env", &format!("LONG={value}")], "true").finish().ok();
+    // The next job's acceptance is synced after this one's end.
+    world.sh("true").ok();
+    world.agent.kill();
+    let path = world.agent.state().join("journal.db");
+    let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";
+    rusqlite::Connection::open(&path).unwrap().query_row(checkpoint, [], |_| Ok(())).unwrap();
+    let journal = std::fs::read(path).unwrap();
+    assert!(memchr::memmem::find(&journal, b"an-invented-value").is_none());
+}
+
+#[test]
 fn the_policy_bounds_the_names() {
     let world = World::new();
     for name in ["LD_PRELOAD", "PATH", "HOME"] {

@@ -1,6 +1,6 @@
 //! Puts an entry of the audit log in a sentence.
 
-use ac_console_api::{AuditEntry, Outcome, Subject};
+use ac_console_api::{AuditEntry, Outcome, Subject, shortened};
 use ac_console_store::PAIRED_PRIVATELY;
 use maud::{Markup, html};
 
@@ -101,7 +101,11 @@ fn verb(entry: &AuditEntry, machine: &Markup) -> Markup {
     let on = |object: Markup| html! { (object) @if entry.machine.is_some() { " on " (machine) } };
     let schedule = || on(html! { "a schedule" });
     let (base, past, object) = match entry.what.as_str() {
-        "jobs.start" => ("start", "started", on(job(&shortened(&without_shell(&entry.detail))))),
+        "jobs.start" => (
+            "start",
+            "started",
+            on(job(&shortened(&without_shell(&entry.detail), MAX_COMMAND_CHARS))),
+        ),
         "jobs.cancel" => ("cancel", "cancelled", on(job("a job"))),
         "jobs.delete" => ("delete", "deleted", on(job("a job"))),
         "jobs.send" => ("send", "sent", on(html! { "a message to " (job("a conversation")) })),
@@ -187,13 +191,6 @@ fn list_changes(
 
 fn spaced(name: &str) -> String {
     name.replace(['_', '-'], " ").replace('.', ": ")
-}
-
-fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MAX_COMMAND_CHARS) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
 }
 
 #[cfg(test)]

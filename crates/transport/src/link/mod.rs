@@ -162,7 +162,7 @@ impl LinkTask {
         {
             self.app.dispatcher.extensions().stop_servers_of(&former).await;
         }
-        self.status.send_modify(|status| status.set_pairing(&pairing));
+        self.status.send_modify(|status| status.set_pairing(&self.folders, &pairing));
         let Pairing::Live(credential) = pairing else {
             tracing::warn!("{}", self.status.borrow().advice.as_deref().unwrap_or_default());
             self.app.maintenance.report_connected().await;

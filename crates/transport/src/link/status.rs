@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use ac_config::Credential;
+use ac_config::{Credential, Folders};
 use ac_protocol::frame::Welcome;
 
 use super::{LinkState, LinkStatus, Pairing};
@@ -12,26 +12,29 @@ const NOTABLE_SKEW_MS: u64 = 60_000;
 
 impl LinkStatus {
     /// Returns the status to show when no agent is running.
-    pub fn stopped(credential: Option<Credential>) -> Self {
+    pub fn stopped(folders: &Folders, credential: Option<Credential>) -> Self {
         let mut status = Self::default();
-        status.set_pairing(&credential.map_or(Pairing::None, Pairing::Live));
-        let advice = status.advice.or(Some(
-            "the agent is not running; start it with `ac-agent install`, `start` or `serve`".into(),
-        ));
+        status.set_pairing(folders, &credential.map_or(Pairing::None, Pairing::Live));
+        let install = folders.command("install");
+        let advice = status.advice.or(Some(format!(
+            "the agent is not running; start it with {install}, `start` or `serve`"
+        )));
         Self { state: LinkState::Stopped, advice, ..status }
     }
 
-    pub(super) fn set_pairing(&mut self, pairing: &Pairing) {
+    pub(super) fn set_pairing(&mut self, folders: &Folders, pairing: &Pairing) {
         let (state, credential) = match pairing {
             Pairing::None => (LinkState::Unpaired, None),
             Pairing::Revoked(credential) => (LinkState::Revoked, Some(credential)),
             Pairing::Live(credential) => (LinkState::Connecting, Some(credential)),
         };
         let advice = match pairing {
-            Pairing::None => Some("not paired; run `ac-agent pair --console URL`".into()),
+            Pairing::None => {
+                Some(format!("not paired; run {}", folders.command("pair --console URL")))
+            }
             Pairing::Revoked(credential) => Some(format!(
-                "the console revoked this machine; pair again with `ac-agent pair --console {}`",
-                credential.access.url
+                "the console revoked this machine; pair again with {}",
+                folders.command(&format!("pair --console {}", credential.access.url))
             )),
             Pairing::Live(_) => None,
         };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
     ScanContext, ScanError, transcripts,
-    transcripts::{Conversation, Coverage, Digest, Layout, Origin, Transcript},
+    transcripts::{Conversation, Coverage, Digest, Layout, Origin, Outline, Transcript},
 };
 
 #[derive(Serialize, JsonSchema)]
@@ -92,8 +92,12 @@ pub fn scan(run: &ScanContext) -> Result<Payload, ScanError> {
 }
 
 /// A forked or resumed subagent repeats another's messages. A copy can lack the final usage, so the
-/// first of those with the most tokens stays.
+/// earliest of those with the most tokens stays.
 fn remove_copies(transcripts: &mut [Transcript<SubagentUsage>]) {
+    transcripts.sort_by_cached_key(|it| {
+        let Outline { started_at, ended_at, .. } = &it.origin.outline;
+        (started_at.clone(), ended_at.clone())
+    });
     let count = transcripts.iter().map(|it| it.digest.messages.len()).sum();
     let mut kept = HashMap::with_capacity(count);
     for (index, transcript) in transcripts.iter().enumerate() {

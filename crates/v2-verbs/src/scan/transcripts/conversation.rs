@@ -39,9 +39,9 @@ pub struct Outline {
     /// The folder that it started in.
     cwd: Option<String>,
     /// The earliest time on its lines.
-    started_at: Option<String>,
+    pub started_at: Option<String>,
     /// The latest.
-    ended_at: Option<String>,
+    pub ended_at: Option<String>,
     /// The model's messages.
     messages: usize,
     /// Lines that are neither blank nor a record, such as one that is half written.

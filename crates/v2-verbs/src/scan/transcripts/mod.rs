@@ -22,15 +22,12 @@ use std::{
 
 use ac_config::{ConfigError, Format, FormatError};
 use ac_os::describe;
-pub use conversation::Conversation;
+pub use conversation::{Conversation, Outline};
 pub use layout::{Layout, subagent_of};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use self::{
-    conversation::Outline,
-    layout::{FileStamp, TranscriptFile},
-};
+use self::layout::{FileStamp, TranscriptFile};
 use super::{ScanContext, ScanError, Unreadable};
 
 /// More threads would slow the machine down for its owner, and outrun most disks.
@@ -59,7 +56,7 @@ pub struct Origin {
     project: String,
     session_id: String,
     #[serde(flatten)]
-    outline: Outline,
+    pub outline: Outline,
 }
 
 /// What a scan read, and what it could not.
