@@ -109,6 +109,16 @@ fn an_index_that_a_running_job_has_forged_writes_no_hook() {
         assert!(!has_hook(machine));
         machine.owner(restore);
 
+        for damage in [
+            ": > i; mv i .git/index",
+            "git update-index --split-index; truncate -s 50 .git/sharedindex.*",
+        ] {
+            machine.owner("git add evil");
+            machine.job(&format!("({damage}) || true")).ok();
+            assert_eq!(machine.owner("git status --short evil"), "A  evil\n", "{damage}");
+            machine.owner(restore);
+        }
+
         let large = "mkdir many; cd many; seq -f %0200.0f 5000 | xargs touch; git add .; git commit -qm many";
         machine.job(&format!("{large}; git update-index --index-version 4 --split-index")).ok();
         assert_eq!(machine.owner("git ls-files many | wc -l").trim(), "5000");

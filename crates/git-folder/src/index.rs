@@ -2,10 +2,12 @@
 //!
 //! Only what git would write is accepted, so that git cannot read other paths from the same bytes.
 
-use std::path::Path;
+use std::{fs, io, path::Path};
 
-use crate::{layout, settings};
+use crate::{Scope, layout, settings, state};
 
+/// What is said of an index that is not safe.
+pub const FAULT: &str = "is damaged, or has paths outside the working tree";
 const HEADER_BYTES: usize = 12;
 /// An entry's times, mode and size, which come before its object's id.
 const STATUS_BYTES: usize = 40;
@@ -15,7 +17,7 @@ const LENGTH_BITS: u16 = 0xfff;
 /// The extension that says where the entries end, which git looks for just before the checksum.
 const END_MARK_BYTES: usize = 32;
 /// For the file, and for its paths together, which version 4 compresses. Two million files fit.
-pub const MAX_BYTES: usize = 256 << 20;
+const MAX_BYTES: usize = 256 << 20;
 pub const SHA1_BYTES: usize = 20;
 const SHA256_BYTES: usize = 32;
 
@@ -27,21 +29,47 @@ struct Reader<'a> {
 /// Whether git reads entries from a file of this name in a git folder.
 pub fn is_index(name: &Path) -> bool {
     let name = name.to_string_lossy().to_lowercase();
-    name == "index" || name.starts_with("sharedindex.")
+    name == "index" || name.starts_with("sharedindex.") && !name.ends_with(settings::DISABLED)
 }
 
 /// The length of a repository's object ids.
 pub fn id_bytes(git_dir: &Path) -> usize {
     let common = layout::follow(&git_dir.join("commondir")).unwrap_or_else(|| git_dir.into());
     match settings::values(&common.join("config"), "objectformat").last().as_deref() {
-        Some("sha256") => SHA256_BYTES,
+        Some(format) if format.starts_with("sha256") => SHA256_BYTES,
         _ => SHA1_BYTES,
     }
 }
 
-/// Whether a file is empty, or an index whose paths all stay in the working tree and out of `.git`.
+/// If an index in a folder has changed and is not safe, sets all the changed ones aside, since one can
+/// be a part of another. Returns whether it has. `git_dir` is the repository that they are for.
+pub fn disable_unsafe(scope: &Scope, folder: &Path, git_dir: &Path) -> io::Result<bool> {
+    // A job can make a folder that cannot be listed, and whose files git still reads.
+    if scope.has_changed(folder) {
+        let _ = ac_os::metadata::allow_owner(folder);
+    }
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let indexes = entries.filter(|it| is_index(it.file_name().as_ref())).map(|it| it.path());
+    let changed: Vec<_> = indexes.filter(|it| state::is_changed_file(scope, it)).collect();
+    let id_bytes = id_bytes(git_dir);
+    let is_sound = |path: &Path| {
+        path.metadata().is_ok_and(|it| it.len() <= MAX_BYTES as u64)
+            && fs::read(path).is_ok_and(|content| is_safe(&content, id_bytes))
+    };
+    if changed.iter().all(|it| is_sound(it)) {
+        return Ok(false);
+    }
+    for path in changed {
+        let aside = path.with_added_extension(settings::DISABLED);
+        ac_os::files::remove_tree(&aside)?;
+        fs::rename(path, aside)?;
+    }
+    Ok(true)
+}
+
+/// Whether a file is an index whose paths all stay in the working tree and out of `.git`.
 pub fn is_safe(content: &[u8], id_bytes: usize) -> bool {
-    content.is_empty() || check(content, id_bytes).is_some()
+    check(content, id_bytes).is_some()
 }
 
 fn check(content: &[u8], id_bytes: usize) -> Option<()> {

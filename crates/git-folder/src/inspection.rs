@@ -13,6 +13,7 @@ use crate::{
     auto_run::AutoRun,
     config,
     git::Git,
+    index,
     layout::{self, CONFIGS, is_git_name},
     repositories::is_inner_link,
     settings::{self, DISABLED},
@@ -94,14 +95,24 @@ impl Inspection<'_> {
     pub(crate) fn git_folder(&mut self, top: &Path, is_owners: bool) -> io::Result<()> {
         let restored = layout::within(top).iter().try_for_each(|it| state::restore(it));
         self.report_failure(top, restored);
+        let common = self.scope.checkout.as_ref().map(|it| &*it.common);
         let mut pending = vec![(top.to_owned(), is_owners)];
         while let Some((folder, is_owners)) = pending.pop() {
             if !is_owners {
                 self.remove_links(&folder)?;
                 self.disable_settings(&folder, !self.scope.is_old(&folder))?;
             }
-            for what in state::make_safe(self.scope, &folder, &folder)? {
+            for what in state::make_safe(self.scope, &folder)? {
                 self.findings.note(format!("removed {what} from {}", self.scope.shown(&folder)));
+            }
+            // The index of the job's own checkout was checked on its way there.
+            let is_checked = self.was_watched && is_owners && Some(top) == common;
+            if !is_checked && index::disable_unsafe(self.scope, &folder, &folder)? {
+                let index = self.scope.shown(&folder.join("index")).to_string();
+                self.findings.note(format!(
+                    "{index} {}, so it was renamed to end in .{DISABLED}",
+                    index::FAULT
+                ));
             }
             let is_old = |it: &Path| layout::marker(it).is_some_and(|it| self.scope.is_old(&it));
             let nested = layout::nested(&folder).into_iter();

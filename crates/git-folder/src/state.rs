@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use crate::{Scope, index, repositories::is_inner_link, settings::DISABLED};
+use crate::{Scope, repositories::is_inner_link, settings::DISABLED};
 
 /// Set in each job that can write the owner's folders, and not for the owner.
 pub const JOB_VARIABLE: &str = "AC_AGENT_IN_SANDBOX";
@@ -17,16 +17,11 @@ const BUILT_IN_STRATEGIES: [&str; 6] =
     ["octopus", "ort", "ours", "recursive", "resolve", "subtree"];
 const MAX_LIST_BYTES: u64 = 16 << 20;
 
-/// Takes out of `folder` whatever would make `git rebase --continue` or `git checkout` run or plant
-/// a program, and says what that was. `git_dir` is the repository that the files are for.
-pub fn make_safe(scope: &Scope, folder: &Path, git_dir: &Path) -> io::Result<Vec<&'static str>> {
+/// Takes out of a git folder whatever would make `git rebase --continue` run a program, and says what
+/// that was.
+pub fn make_safe(scope: &Scope, folder: &Path) -> io::Result<Vec<&'static str>> {
     let mut removed = Vec::new();
-    let changed = |name: &str| {
-        let path = folder.join(name);
-        let is_file = path.symlink_metadata().is_ok_and(|file| file.is_file());
-        (is_file && path.canonicalize().is_ok_and(|it| it == path) && scope.has_changed(&path))
-            .then_some(path)
-    };
+    let changed = |name| Some(folder.join(name)).filter(|path| is_changed_file(scope, path));
     for path in TODO_LISTS.into_iter().filter_map(changed) {
         if keep_lines(&path, |line| !is_command(line))? {
             removed.push("the commands in an unfinished rebase");
@@ -37,25 +32,13 @@ pub fn make_safe(scope: &Scope, folder: &Path, git_dir: &Path) -> io::Result<Vec
             removed.push("an unknown merge strategy");
         }
     }
-    // A job can make a folder that cannot be listed, and whose files git still reads.
-    if scope.has_changed(folder) {
-        let _ = ac_os::metadata::allow_owner(folder);
-    }
-    let names = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .flat_map(|it| it.file_name().into_string());
-    let indexes: Vec<_> = names.filter(|name| index::is_index(name.as_ref())).collect();
-    for path in indexes.iter().filter_map(|name| changed(name)) {
-        let is_small = path.metadata()?.len() <= index::MAX_BYTES as u64;
-        let is_safe = |content: Vec<u8>| index::is_safe(&content, index::id_bytes(git_dir));
-        if !is_small || !fs::read(&path).is_ok_and(is_safe) {
-            fs::remove_file(path)?;
-            removed.push("an index that is damaged, or has paths outside the working tree");
-        }
-    }
     Ok(removed)
+}
+
+/// Whether a plain file, with no link on the way to it, has changed since the job began.
+pub fn is_changed_file(scope: &Scope, path: &Path) -> bool {
+    let is_file = path.symlink_metadata().is_ok_and(|file| file.is_file());
+    is_file && path.canonicalize().is_ok_and(|it| it == path) && scope.has_changed(path)
 }
 
 /// What one of the [`PROGRAM_FILES`] may hold while a job runs. Its commands fail outside a job, and

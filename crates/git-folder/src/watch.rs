@@ -57,7 +57,9 @@ impl Watch {
     pub fn review(&self, path: &Path, content: &[u8]) -> io::Result<Option<Vec<u8>>> {
         if index::is_index(path.file_name().unwrap_or_default().as_ref()) {
             let id_bytes = index::id_bytes(path.parent().unwrap_or(path));
-            let is_safe = index::is_safe(content, id_bytes);
+            // A draft of a new file begins empty.
+            let is_new = || path.metadata().is_ok_and(|it| it.len() == 0);
+            let is_safe = content.is_empty() && is_new() || index::is_safe(content, id_bytes);
             return is_safe
                 .then(|| Some(content.into()))
                 .ok_or(io::ErrorKind::PermissionDenied.into());
@@ -145,6 +147,9 @@ impl Watch {
         if matches!(change, Change::From { is_plain_file: false, .. }) {
             return Verdict::Deny;
         }
+        // With mounts no read is seen, so a tool that writes an index in place would read the old one.
+        // The checkout's own is behind an overlay then.
+        is_index &= !self.has_mounts;
         let shared_with = checkout.filter(|it| it.is_linked() && !path.starts_with(&it.own));
         match change {
             _ if shared_with.is_some_and(|it| !self.may_change_shared(it, path, change)) => {

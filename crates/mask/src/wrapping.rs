@@ -4,9 +4,10 @@ use std::ops::Range;
 
 /// The shortest line that an encoder makes. Most break theirs at 64 or 76.
 const MIN_LINE_BYTES: usize = 60;
+const MAX_RETURNS: usize = 2;
 const MAX_INDENT: usize = 32;
 /// How much text before a line break decides whether it wraps base64.
-pub const LOOKBEHIND: usize = MIN_LINE_BYTES + "\r\n".len();
+pub const LOOKBEHIND: usize = MIN_LINE_BYTES + MAX_RETURNS + 1;
 
 /// A text without the line breaks that follow a full line of base64, or the next line's indent.
 pub struct Unwrapped {
@@ -20,11 +21,13 @@ impl Unwrapped {
     pub fn new(wrapped: &[u8]) -> Option<Self> {
         let (mut text, mut breaks) = (Vec::new(), Vec::new());
         let mut copied = 0;
-        // The text may end between the two bytes of a break.
+        // The text may end in the middle of a break.
         let last = wrapped.ends_with(b"\r").then_some(wrapped.len());
         for at in memchr::memchr_iter(b'\n', wrapped).chain(last) {
             let line = &wrapped[copied..at];
-            let line = line.strip_suffix(b"\r").unwrap_or(line);
+            // A terminal turns CRLF into CRCRLF.
+            let returns = line.iter().rev().take(MAX_RETURNS).take_while(|it| **it == b'\r');
+            let line = &line[..line.len() - returns.count()];
             if ends_with_full_line(line) {
                 text.extend_from_slice(line);
                 let next = wrapped.get(at + 1..).unwrap_or_default();
@@ -53,10 +56,12 @@ impl Unwrapped {
 
 /// The most that is needed to find this many bytes once they are wrapped.
 pub fn wrapped_len(len: usize) -> usize {
-    LOOKBEHIND + len + len.div_ceil(MIN_LINE_BYTES) * ("\r\n".len() + MAX_INDENT)
+    LOOKBEHIND + len + len.div_ceil(MIN_LINE_BYTES) * (MAX_RETURNS + 1 + MAX_INDENT)
 }
 
 fn ends_with_full_line(text: &[u8]) -> bool {
     let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
-    text.last_chunk::<MIN_LINE_BYTES>().is_some_and(|line| line.iter().rev().all(is_base64))
+    // A rule of dashes is none, and could pass for the start of a key.
+    text.last_chunk::<MIN_LINE_BYTES>()
+        .is_some_and(|line| line.iter().rev().all(is_base64) && line.iter().any(|it| *it != b'-'))
 }

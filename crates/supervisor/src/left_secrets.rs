@@ -109,9 +109,9 @@ fn try_settle(
     let notice = |(name, place): (_, String)| {
         format!("the job has left the secret {name} where later jobs can read it: {place}")
     };
-    let unsure = (in_tree.is_partial || in_git.is_partial).then(|| {
-        "the job's secrets stay stored on the machine, since not all that it changed could be searched"
-    });
+    let unsure = (in_tree.is_partial || in_git.is_partial).then_some(
+        "the job's secrets stay stored on the machine, since not all that it changed could be searched",
+    );
     Ok(in_files.chain(in_git_folder).map(notice).chain(unsure.map(String::from)).collect())
 }
 

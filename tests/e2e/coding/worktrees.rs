@@ -127,6 +127,11 @@ fn a_secret_is_not_pushed_in_a_file_in_a_message_or_in_an_earlier_commit() {
     for (id, script, place) in [
         ("file", "head -c 1048570 /dev/zero > big; echo $FAKE_API_KEY >> big", "big of commit"),
         ("message", r#"git commit -q --allow-empty -m a -m "- $FAKE_API_KEY""#, "the message of"),
+        (
+            "wrapped",
+            "printf '%50s%s' '' $FAKE_API_KEY | base64 | fold -w 76 > key",
+            "key of commit",
+        ),
         ("past", "echo $FAKE_API_KEY >> file; git commit -qam a; echo 2 > file", "file of commit"),
     ] {
         world.agent.write("work", script);

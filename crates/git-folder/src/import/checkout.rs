@@ -11,7 +11,7 @@ use super::{
     layer::Layer,
     versions::{Head, Three, View},
 };
-use crate::{git::Git, state};
+use crate::{git::Git, index, state};
 
 /// The folders of operations that have stopped half way.
 const OPERATIONS: [&str; 3] = ["rebase-apply", "rebase-merge", "sequencer"];
@@ -58,12 +58,17 @@ impl Import<'_> {
 
     /// The part that needs no ref.
     pub(super) fn working_state(&self, own: &Layer, has_owner_moved: bool) -> io::Result<()> {
-        for what in state::make_safe(self.scope, &own.upper, &own.real)? {
+        for what in state::make_safe(self.scope, &own.upper)? {
             self.note(format!("left out {what}"));
+        }
+        if index::disable_unsafe(self.scope, &own.upper, &own.real)? {
+            self.note(format!("left out the job's index, which {}", index::FAULT));
         }
         let names = own.names();
         // An index can be split, and cannot be read without its other part.
-        for name in names.iter().filter(|name| name.to_string_lossy().starts_with("sharedindex.")) {
+        for name in names.iter().filter(|name| {
+            index::is_index(name.as_ref()) && !name.as_os_str().eq_ignore_ascii_case("index")
+        }) {
             own.below(name).apply_state()?;
         }
         self.index(&own.below("index".as_ref()), &own.real)?;

@@ -71,27 +71,39 @@ fn search(mut commits: impl BufRead) -> io::Result<BTreeMap<String, String>> {
     let mut found = BTreeMap::new();
     let secrets = ac_config::masking::current();
     let (mut commit, mut place) = (String::new(), String::new());
-    let (mut text, mut is_new) = (Vec::new(), false);
+    // Added lines that follow one another, without their marks. Base64 can be wrapped across them.
+    let mut added = Vec::new();
+    let (mut piece, mut is_new) = (Vec::new(), false);
     loop {
-        let is_line_start = text.is_empty();
-        let len = (&mut commits).take(MAX_PIECE_BYTES).read_until(b'\n', &mut text)?;
-        if len == 0 || found.len() > MAX_FOUND {
-            return Ok(found);
+        let is_line_start = piece.last().is_none_or(|&last| last == b'\n');
+        piece.clear();
+        commits.by_ref().take(MAX_PIECE_BYTES).read_until(b'\n', &mut piece)?;
+        is_new = if is_line_start || piece.is_empty() {
+            matches!(piece.first(), Some(b'>' | b' '))
+        } else {
+            is_new
+        };
+        if is_new {
+            added.extend(&piece[usize::from(is_line_start)..]);
         }
-        if is_line_start {
-            let shown = |it| format!("{:.MAX_PLACE_CHARS$}", String::from_utf8_lossy(it).trim());
-            is_new = matches!(text[0], b'>' | b' ');
-            if text.starts_with(b"commit ") {
-                (commit, place) = (shown(&text), "the message".into());
-            } else if let Some(path) = text.strip_prefix(b"+++ ") {
-                place = shown(path.strip_prefix(b"b/").unwrap_or(path));
+        if !is_new || added.len() as u64 >= MAX_PIECE_BYTES {
+            for span in secrets.find_values(&added) {
+                // A value of several lines is found by each of them.
+                let secret = String::from_utf8_lossy(&added[span]);
+                let secret: String = secret.lines().map(str::trim).collect();
+                if secrets.refuse(secret.as_bytes()).is_err() {
+                    found.entry(secret).or_insert_with(|| format!("{place} of {commit}"));
+                }
             }
+            added.drain(..added.len().saturating_sub(if is_new { secrets.longest() } else { 0 }));
         }
-        for span in if is_new { secrets.find_values(&text) } else { Vec::new() } {
-            let secret = String::from_utf8_lossy(&text[span]).into();
-            found.entry(secret).or_insert_with(|| format!("{place} of {commit}"));
+        let shown = |it| format!("{:.MAX_PLACE_CHARS$}", String::from_utf8_lossy(it).trim());
+        if piece.is_empty() || found.len() > MAX_FOUND {
+            return Ok(found);
+        } else if is_line_start && piece.starts_with(b"commit ") {
+            (commit, place) = (shown(&piece), "the message".into());
+        } else if let Some(path) = piece.strip_prefix(b"+++ ").filter(|_| is_line_start) {
+            place = shown(path.strip_prefix(b"b/").unwrap_or(path));
         }
-        let overlap = if text.ends_with(b"\n") { 0 } else { secrets.longest() + 1 };
-        text.drain(..text.len().saturating_sub(overlap));
     }
 }

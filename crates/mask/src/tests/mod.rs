@@ -58,7 +58,7 @@ fn each_encoding_is_masked_wherever_it_is_split() {
 #[test]
 fn base64_is_masked_wherever_its_lines_end() {
     let long = "0123456789-abcdefghijklmnopqrstuvwxyz".repeat(4);
-    let layouts = [(76, "\n"), (76, "\r\n"), (64, "\n    "), (60, "\n")];
+    let layouts = [(76, "\n"), (76, "\r\n"), (64, "\n    "), (60, "\r\r\n")];
     for (value, (width, ending)) in
         ["8 bytes!", SECRET, &long].into_iter().flat_map(|it| layouts.map(|layout| (it, layout)))
     {
@@ -81,6 +81,8 @@ fn base64_is_masked_wherever_its_lines_end() {
     }
     // An ordinary line is not held back for the start of a secret at its end.
     assert_eq!(Masker::new(secrets(&[SECRET])).push(b"tests\n"), b"tests\n");
+    let rule = "-".repeat(80) + "\n";
+    assert_eq!(Masker::new(secrets(&[&pem()])).push(rule.as_bytes()), rule.as_bytes());
 }
 
 #[test]

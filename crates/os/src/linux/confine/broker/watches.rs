@@ -1,10 +1,7 @@
 //! Watching files with inotify. Landlock does not cover it, and it tells the names in a folder.
 
 use rustix::{
-    fs::{
-        AtFlags,
-        inotify::{self, WatchFlags},
-    },
+    fs::inotify::{self, WatchFlags},
     io::{Errno, Result},
 };
 
@@ -21,13 +18,14 @@ impl Broker {
     ) -> Result<Reply> {
         let flags = WatchFlags::from_bits_retain(flags);
         let follows = !flags.contains(WatchFlags::DONT_FOLLOW);
-        let file = self.existing(caller, libc::AT_FDCWD, address, follows, AtFlags::empty())?;
+        let entry = self.resolve(caller, libc::AT_FDCWD, address, follows)?;
+        let file = entry.found()?;
         if *self.rules.access(&file.path()?) == Access::Hidden {
             return Err(Errno::ACCESS);
         }
         // A container can keep the broker from the caller's descriptors, and builds need watches.
         if !self.sockets.can_duplicate() {
-            return Ok(Reply::Continue);
+            return if entry.is_redirected { Err(Errno::ACCESS) } else { Ok(Reply::Continue) };
         }
         let flags = flags - WatchFlags::DONT_FOLLOW;
         inotify::add_watch(caller.duplicate(instance)?, file.name(), flags).map(Reply::Number)
