@@ -22,7 +22,13 @@ pub enum FormatError {
     Damaged(#[from] serde_json::Error),
 }
 
-#[derive(Serialize, Deserialize)]
+/// Unlike [`Stamped`], it keeps no copy of the other fields while it is read.
+#[derive(Deserialize)]
+struct Stamp {
+    format: Format,
+}
+
+#[derive(Serialize)]
 struct Stamped<T> {
     format: Format,
     #[serde(flatten)]
@@ -37,7 +43,7 @@ impl Format {
 
     /// Reads what [`encode`](Self::encode) wrote, looking at the format before anything else.
     pub fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, FormatError> {
-        let stored = serde_json::from_slice::<Stamped<()>>(bytes)?.format;
+        let stored = serde_json::from_slice::<Stamp>(bytes)?.format;
         self.check_reads(stored)?;
         Ok(serde_json::from_slice(bytes)?)
     }
