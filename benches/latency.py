@@ -37,13 +37,12 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
 
     jobs = (partial(agent.time_job, checkouts[files], permission) for permission, files in cases)
     floors: list[Callable[[], float]] = [
-        _time_start,
-        partial(_time_sync, folder),
+        partial(_time_floor, folder),
         partial(time_command, agent.directly(*bubblewrap(agent.repos), "true"), agent.agent_env),
         partial(time_command, agent.directly("true"), agent.agent_env),
     ]
     samplers: list[Callable[[], float]] = [partial(time_true, ssh), *floors, *jobs]
-    theirs, start, sync, wrapped, plain, *ours = medians(
+    theirs, floor, wrapped, plain, *ours = medians(
         LONE_WARM_UP, LONE_ROUNDS, *(partial(lone, it) for it in samplers)
     )
     agent.stop()
@@ -54,7 +53,6 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
         name, times = f"A job at `{permission}`, {files:,} files", PERMISSIONS[permission]
         target = "ssh's time or less" if times == 1 else f"{times} times ssh's time or less"
         rows.append(Row(name, "ms", ms, theirs, target, ms <= theirs * times))
-    floor = PROGRAMS * start + SYNCS * sync
     return [
         *rows,
         Row(
@@ -115,15 +113,16 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     return [*rows, Row("The floor: `true` in bubblewrap, with no agent", "a second", floor)]
 
 
-def _time_start() -> float:
+def _time_floor(folder: Path) -> float:
+    """All in a row, since only the first start and the first sync after a pause are slow."""
+    # Writing over what is there is the cheapest sync. The warm-up round makes the file.
+    file = os.open(folder / "floor", os.O_WRONLY | os.O_CREAT, 0o600)
     start = time.perf_counter()
-    os.waitpid(os.posix_spawn("/bin/true", ["true"], {}), 0)
-    return time.perf_counter() - start
-
-
-def _time_sync(folder: Path) -> float:
-    with (folder / "synced").open("ab", buffering=0) as file:
-        start = time.perf_counter()
-        file.write(bytes(128))
-        os.fdatasync(file.fileno())
-        return time.perf_counter() - start
+    for _ in range(PROGRAMS):
+        os.waitpid(os.posix_spawnp("true", ["true"], {}), 0)
+    for _ in range(SYNCS):
+        os.pwrite(file, os.urandom(128), 0)
+        os.fdatasync(file)
+    seconds = time.perf_counter() - start
+    os.close(file)
+    return seconds
