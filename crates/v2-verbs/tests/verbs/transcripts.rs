@@ -104,7 +104,7 @@ fn a_message_is_priced_once_by_its_last_usage() {
         [line("a", OPUS, usage(1)), prompt("b", "new-model", 50), line("a", OPUS, usage(2000))];
     put(&machine, SUBAGENT, lines.concat() + &line("a", OPUS, Value::Null));
     let tiers =
-        prompt("a", "claude-haiku-5-5", 100_000) + &prompt("b", "claude-haiku-5-5", 100_002);
+        prompt("c", "claude-haiku-5-5", 100_000) + &prompt("d", "claude-haiku-5-5", 100_002);
     put(&machine, "app/s1/subagents/workflows/wf_1/agent-a2.jsonl", tiers);
     for elsewhere in [SESSION, "app/s1/subagents/journal.jsonl", "app/s1/other/agent-x.jsonl"] {
         put(&machine, elsewhere, prompt("z", OPUS, 1));
