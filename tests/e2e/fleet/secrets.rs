@@ -17,6 +17,13 @@ fn assert_nowhere_in(folder: &Path) {
     }
 }
 
+/// Starts the job `j`, which writes the secret to `.npmrc`, waits for `go` and then runs `last`.
+fn start_writing_secret(world: &World, last: &str) {
+    let script = format!("echo $TOKEN > .npmrc; echo written; hold go; {last}");
+    world.sh_with("--detach --id j --repo app --secret TOKEN", &script).ok();
+    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+}
+
 #[test]
 fn a_value_reaches_its_job_and_nothing_else() {
     let world = World::new();
@@ -121,9 +128,7 @@ fn one_that_a_job_has_left_stays_masked_through_a_restart_and_a_new_value() {
     assert_eq!(tidy.ok().err(), "");
     assert_nowhere_in(&world.agent.state());
 
-    let script = "echo $TOKEN > .npmrc; echo written; hold go";
-    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
-    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    start_writing_secret(&world, "true");
     world.agent.restart();
     world.agent.release("go");
     assert_has(world.follow("j").ok().err(), "TOKEN where later jobs can read it: .npmrc");
@@ -143,9 +148,7 @@ fn one_that_an_interrupted_job_has_left_is_found_with_no_console() {
     let mut world = World::new();
     Origin::new(&world.agent).clone_as("app");
     world.console.set_secret("TOKEN", VALUE, &[]).ok();
-    let script = "echo $TOKEN > .npmrc; echo written; hold go; rm .npmrc";
-    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
-    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    start_writing_secret(&world, "rm .npmrc");
     cli(&world.console, "secret remove TOKEN").ok();
     world.console.kill();
     world.agent.kill();
@@ -165,9 +168,7 @@ fn one_that_a_running_job_has_written_is_masked_after_a_restart() {
     let mut world = World::new();
     Origin::new(&world.agent).clone_as("app");
     world.console.set_secret("TOKEN", VALUE, &[]).ok();
-    let script = "echo $TOKEN > .npmrc; echo written; hold go; rm .npmrc";
-    world.sh_with("--detach --id j --repo app --secret TOKEN", script).ok();
-    wait_until("the job's output", || world.console.cli(&["logs", "j"]).out() == "written\n");
+    start_writing_secret(&world, "rm .npmrc");
     world.agent.restart();
     let reader = world.sh_with("--repo app --permission read_only", "cat .npmrc");
     assert_eq!(reader.ok().out(), "***\n");
