@@ -21,8 +21,6 @@ use crate::sleep_or_pend;
 const PASS_DELAY: Duration = Duration::from_secs(1);
 /// The longest sleep while anything is kept. The timer stands still while a laptop sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
-/// The pause before a job's scratch folders go, so that deleting them does not slow its result down.
-const RESULT_HEAD_START: Duration = Duration::from_millis(10);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Removes what is no longer needed, in the background. It sleeps until something is due.
@@ -51,10 +49,7 @@ impl JobGc {
     /// Removes an ended job's scratch folder.
     pub fn remove_scratch(&self, record: &JobRecord) {
         let folder = self.folder(record.tag);
-        tokio::spawn(async move {
-            tokio::time::sleep(RESULT_HEAD_START).await;
-            background(move || report(folder.remove_scratch())).await;
-        });
+        tokio::spawn(background(move || report(folder.remove_scratch())));
         self.wake();
     }
 
