@@ -8,6 +8,16 @@ const MAX_RETURNS: usize = 2;
 const MAX_INDENT: usize = 32;
 /// How much text before a line break decides whether it wraps base64.
 pub const LOOKBEHIND: usize = MIN_LINE_BYTES + MAX_RETURNS + 1;
+/// A table, since the processor cannot predict which kind of character comes next in base64.
+static IS_BASE64: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] =
+            byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/' | b'-' | b'_');
+        byte += 1;
+    }
+    table
+};
 
 /// A text without the line breaks that follow a full line of base64, or the next line's indent.
 pub struct Unwrapped {
@@ -60,7 +70,7 @@ pub fn wrapped_len(len: usize) -> usize {
 }
 
 fn ends_with_full_line(text: &[u8]) -> bool {
-    let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/-_".contains(byte);
+    let is_base64 = |&byte: &u8| IS_BASE64[usize::from(byte)];
     // A rule of dashes is none, and could pass for the start of a key.
     text.last_chunk::<MIN_LINE_BYTES>()
         .is_some_and(|line| line.iter().rev().all(is_base64) && line.iter().any(|it| *it != b'-'))
