@@ -2,13 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
 use ac_channel::Connection;
 use ac_console_api::{Machine, MachineState};
-use ac_console_store::{CredentialRow, Holder, Lease, Result, Visible};
+use ac_console_store::{CredentialRow, Db, Holder, Lease, Result, Visible};
 use ac_protocol::{
     ErrorCode, Fault, Id,
     channel::ChannelOpen,
@@ -53,7 +53,17 @@ struct SessionHandle {
     epoch: i64,
     wake: Arc<Notify>,
     commands: mpsc::Sender<SessionCommand>,
+    claimer: Option<Weak<dyn Claimer>>,
 }
+
+/// Lets the transaction that stores a request mark it as sent too, which saves an fsync.
+pub trait Claimer: Send + Sync {
+    /// Claims the machine's one waiting request, if its session is free to send it now.
+    fn claim(self: Arc<Self>, db: Db) -> Result<Option<Claimed>>;
+}
+
+/// Sends a claimed request. Call it only once the transaction has been synced.
+pub type Claimed = Box<dyn FnOnce() + Send>;
 
 /// Keeps a session registered until it is dropped.
 pub struct SessionGuard {
@@ -118,6 +128,7 @@ impl Connections {
             epoch: held.as_ref().map_or(0, |it| it.lease.epoch),
             wake: wake.clone(),
             commands: sender,
+            claimer: None,
         };
         self.entries().entry(machine.clone()).or_default().session = Some(session);
         self.follow_lease(machine);
@@ -211,6 +222,20 @@ impl Connections {
         if !self.wake_here(machine) {
             self.announce(Hint::Wake(machine.clone()));
         }
+    }
+
+    /// Gives a machine's session a [`Claimer`]. A replica has no use for one, since its queries would
+    /// hold the write lock that all replicas share.
+    pub fn set_claimer(&self, machine: &Id, claimer: Weak<dyn Claimer>) {
+        if let Some(session) = self.entries().get_mut(machine).and_then(|it| it.session.as_mut()) {
+            session.claimer = self.leases.is_none().then_some(claimer);
+        }
+    }
+
+    /// See [`Claimer::claim`]. If this gives nothing, [`wake`](Self::wake) the session.
+    pub fn claim(&self, db: Db, machine: &Id) -> Result<Option<Claimed>> {
+        let claimer = self.session(machine).and_then(|session| session.claimer?.upgrade());
+        claimer.map_or(Ok(None), |claimer| claimer.claim(db.unrestricted()))
     }
 
     /// A signal for each time that the machine connects, disconnects or is revoked.

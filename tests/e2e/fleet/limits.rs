@@ -172,6 +172,22 @@ fn strangers_who_fill_their_share_are_closed_and_others_are_not() {
 }
 
 #[test]
+fn machines_that_dial_and_never_greet_lock_no_other_out() {
+    allow_many_files();
+    let console = capped_console();
+    let mut machine = FakeMachine::new(&console, "box");
+    let silent: Vec<_> = (0..38).map(|it| FakeMachine::new(&console, &format!("m{it}"))).collect();
+    // These are more than the 256 whose greetings the console waits for at once.
+    let dial = |it: &FakeMachine| [(); 7].map(|()| it.dial(&console).unwrap());
+    let sockets: Vec<_> = silent.iter().flat_map(dial).collect();
+    machine.connect(&console);
+    // The last of them has not been sent away yet, so that is not what made room.
+    let last = sockets.last().unwrap().get_ref();
+    last.set_nonblocking(true).unwrap();
+    assert_eq!(last.peek(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+}
+
+#[test]
 fn one_tokens_connections_past_its_share_make_way_for_others() {
     allow_many_files();
     let console = capped_console();

@@ -146,7 +146,7 @@ async fn render(request: &PageRequest, params: &Params) -> Result<Option<Markup>
     };
     let Some(answer) = app
         .requests
-        .await_answer(app.requests.submit(caller, machine.to_string(), new).await?, HOLD)
+        .await_answer(app.requests.submit(caller, machine.to_string(), new).await?.0, HOLD)
         .await?
         .answer
     else {

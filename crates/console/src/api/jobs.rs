@@ -55,18 +55,21 @@ pub async fn submit(
 ) -> ApiResult<Submitted> {
     request.plugin = request.plugin.or(query.plugin);
     let follow = headers.get(record::FOLLOW_HEADER).filter(|_| request.verb == job::START);
-    let seq = app.requests.submit(&caller, key, request).await?;
+    let (seq, id) = app.requests.submit(&caller, key, request).await?;
     drop(slot);
-    let view = app.requests.await_answer(seq, Duration::from_millis(query.hold_ms)).await?;
-    // The job has been stored, so a log that cannot be opened must not pass for a refusal.
-    if let Some(wanted) = follow
-        && let Ok(log) =
-            logs::of_new_job(&app, caller, view.id.clone(), wanted == record::EVENTS_WITH_TIMES)
-                .await
-    {
-        return Ok(Submitted(log));
+    let hold = Duration::from_millis(query.hold_ms);
+    if let Some(wanted) = follow {
+        if !hold.is_zero() {
+            app.requests.await_answer(seq, hold).await?;
+        }
+        let log = logs::of_new_job(&app, caller, id, wanted == record::EVENTS_WITH_TIMES).await;
+        // The job has been stored, so a log that cannot be opened must not pass for a refusal.
+        if let Ok(log) = log {
+            return Ok(Submitted(log));
+        }
     }
-    Ok(Submitted(Json(view).into_response()))
+    let hold = if follow.is_some() { Duration::ZERO } else { hold };
+    Ok(Submitted(Json(app.requests.await_answer(seq, hold).await?).into_response()))
 }
 
 /// A request's state, or else the log of the job that it has started.

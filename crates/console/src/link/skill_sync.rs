@@ -38,6 +38,10 @@ impl SkillSync {
         }
     }
 
+    pub fn is_due(&self, wanted: Option<i64>) -> bool {
+        wanted > self.revision && self.open.is_none()
+    }
+
     /// Sends the bindings if the machine lacks this revision. A refused set is not sent again until
     /// it changes or the machine reconnects.
     pub async fn send_due(
@@ -46,7 +50,7 @@ impl SkillSync {
         grants_revision: &str,
         out: &Outgoing,
     ) -> Result<()> {
-        if wanted <= self.revision || self.open.is_some() {
+        if !self.is_due(wanted) {
             return Ok(());
         }
         let machine = self.machine.clone();

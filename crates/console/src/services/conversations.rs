@@ -141,7 +141,7 @@ impl Conversations {
             requires: Vec::new(),
             agent: None,
         };
-        self.requests.submit(caller, machine.to_string(), request).await
+        Ok(self.requests.submit(caller, machine.to_string(), request).await?.0)
     }
 
     fn with_presence(&self, view: ConversationView) -> ConversationView {

@@ -67,18 +67,18 @@ pub(super) struct AfterCommit {
 }
 
 impl Requests {
-    /// Stores a request and wakes its machine's session. Returns the request's sequence number.
-    /// Submitting the same request again is idempotent.
+    /// Stores a request and wakes its machine's session. Returns the request's sequence number and
+    /// its whole id. Submitting the same request again is idempotent.
     pub async fn submit(
         &self,
         caller: &Caller,
         machine: String,
         mut request: NewRequest,
-    ) -> Result<i64> {
+    ) -> Result<(i64, Id)> {
         let id = id_for(caller, &mut request)?;
         let span = request_span(&id);
         let submit = async {
-            let stored = self.check_and_store(caller, machine, id, request).await;
+            let stored = self.check_and_store(caller, machine, id.clone(), request).await;
             match &stored {
                 Ok(seq) => debug!(seq, by = caller.name, "submitted"),
                 // The message could quote the body.
@@ -87,7 +87,7 @@ impl Requests {
             }
             stored
         };
-        submit.instrument(span).await
+        Ok((submit.instrument(span).await?, id))
     }
 
     async fn check_and_store(
@@ -308,14 +308,19 @@ impl Requests {
         change: impl FnOnce(Db, &mut AfterCommit) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.store.clone();
-        let connections = self.connections.clone();
+        let (connections, sessions) = (self.connections.clone(), self.connections.clone());
         let changes = self.changes.clone();
         let transaction = move |db: Db| {
             let mut after = AfterCommit::default();
-            Ok((change(db, &mut after)?, after))
+            let value = change(db, &mut after)?;
+            let claimed = match &after.wake[..] {
+                [machine] if is_synced => sessions.claim(db, machine)?,
+                _ => None,
+            };
+            Ok((value, after, claimed))
         };
         let task = tokio::spawn(async move {
-            let (value, after) = match is_synced {
+            let (value, after, claimed) = match is_synced {
                 true => store.write(transaction).await?,
                 false => store.write_unsynced(transaction).await?,
             };
@@ -323,8 +328,9 @@ impl Requests {
             after.requests.into_iter().for_each(|change| changes.request_changed(change));
             after.jobs.into_iter().for_each(|job| changes.job_changed(job));
             after.free.into_iter().for_each(|machine| changes.slot_freed(machine));
-            for machine in &after.wake {
-                connections.wake(machine);
+            match claimed {
+                Some(send) => send(),
+                None => after.wake.iter().for_each(|machine| connections.wake(machine)),
             }
             if after.has_access_changed {
                 changes.access_changed();

@@ -169,7 +169,9 @@ impl IngestState {
     pub fn handle_update(&mut self, job: Box<Job>) {
         let Some(stream) = self.streams.get_mut(&job.id) else { return };
         let known = &mut stream.job;
-        let has_changed = known.status != job.status
+        // The machine's answer, which comes first, makes a pending job a queued one.
+        let is_acceptance = (known.status, job.status) == (Status::Pending, Status::Queued);
+        let has_changed = known.status != job.status && !is_acceptance
             || known.awaiting_approval != job.awaiting_approval
             || known.blocked_by != job.blocked_by
             || known.preparing != job.preparing

@@ -9,14 +9,17 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use ac_catalog::Catalog;
 use ac_console_api::Machine;
-use ac_console_cluster::changes::Task;
+use ac_console_cluster::{
+    changes::Task,
+    connections::{Claimed, Claimer},
+};
 use ac_console_store::{CredentialRow, Db, Durability, Result, crash_point, grants_frame, now};
 use ac_protocol::{
     Frame, Id,
-    frame::{Answer, Hello, JobList},
+    frame::{Answer, Hello, JobList, Request},
 };
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Mutex, Notify, mpsc},
     time::Instant,
 };
 use tracing::{Instrument, debug};
@@ -39,6 +42,9 @@ pub struct RequestSender {
     state: SenderState,
     skills: SkillSync,
 }
+
+/// The sender, which other tasks can use while it waits for work.
+struct SharedSender(Arc<Mutex<RequestSender>>);
 
 /// The channels between the sender and the rest of its session.
 pub struct Channels<'a> {
@@ -75,41 +81,23 @@ impl RequestSender {
     }
 
     /// Runs until the channel of frames closes.
-    pub async fn run(mut self: Box<Self>, mut channels: Channels<'_>) -> Result<()> {
-        loop {
-            while self.state.take_due() {
-                Box::pin(self.run_round()).await?;
-            }
-            tokio::select! {
-                frame = channels.frames.recv() => match frame.map(|frame| *frame) {
-                    Some(Frame::Answer(answer)) => {
-                        let span = request_span(&answer.id);
-                        Box::pin(self.handle_answer(answer, &channels.to_reports)).instrument(span).await?;
-                    }
-                    Some(_) => self.state.handle_pong(),
-                    None => return Ok(()),
-                },
-                () = channels.wake.notified() => self.state.handle_wake(),
-                () = channels.room.notified(), if self.state.has_backlog() => self.state.handle_room(),
-                () = sleep_until_some(self.state.next_timeout()) => {
-                    self.state.handle_timeout(Instant::now());
-                }
-            }
-        }
+    pub async fn run(self: Box<Self>, mut channels: Channels<'_>) -> Result<()> {
+        let (context, machine) = (self.context.clone(), self.credential.machine.clone());
+        let shared = Arc::new(SharedSender(Mutex::new(*self).into()));
+        context.connections.set_claimer(&machine, Arc::<SharedSender>::downgrade(&shared));
+        let result = shared.serve(&mut channels).await;
+        // The next session must find every request that this one has claimed. So this waits for a
+        // claim that is under way, and makes a round due, which rules out another.
+        shared.0.lock().await.state.handle_wake();
+        result
     }
 
     async fn run_round(&mut self) -> Result<()> {
         let catalog = self.context.catalog.clone();
         let credential = self.credential.clone();
         let in_flight = self.state.in_flight();
-        let read = move |db: Db| {
-            if db.is_revoked(&credential)? {
-                return Err(revoked().into());
-            }
-            let machine = db.machine(credential.machine.as_str())?;
-            Ok((SkillSync::wanted(db, &machine)?, snapshot(db, &catalog, machine, &in_flight)?))
-        };
-        let (bindings, snapshot) = self.context.store.read(read).await?;
+        let read = move |db: Db| read_work(db, &catalog, &credential, &in_flight);
+        let (bindings, snapshot) = self.context.store.read(read).await?.ok_or_else(revoked)?;
         let revision = snapshot.grants.revision.clone();
         let Selection { requests, blocked_verbs } = self.state.select(snapshot);
         self.flush();
@@ -167,12 +155,15 @@ impl RequestSender {
         for change in cleared {
             self.context.changes.request_changed(change);
         }
-        for (seq, cost, request) in claimed {
-            let machine = &self.credential.machine;
-            request_span(&request.id).in_scope(|| debug!(%machine, verb = request.verb, "sent"));
-            self.state.handle_claimed(seq, cost, request);
-        }
+        claimed.into_iter().for_each(|(seq, cost, request)| self.send(seq, cost, request));
         Ok(())
+    }
+
+    fn send(&mut self, seq: i64, cost: Cost, request: Request) {
+        let machine = &self.credential.machine;
+        request_span(&request.id).in_scope(|| debug!(%machine, verb = request.verb, "sent"));
+        self.state.handle_claimed(seq, cost, request);
+        self.flush();
     }
 
     async fn handle_answer(
@@ -234,6 +225,78 @@ impl RequestSender {
             self.out.push(frame);
         }
     }
+}
+
+impl SharedSender {
+    async fn serve(&self, channels: &mut Channels<'_>) -> Result<()> {
+        let mut sender = self.0.lock().await;
+        loop {
+            while sender.state.take_due() {
+                Box::pin(sender.run_round()).await?;
+            }
+            let (has_backlog, timeout) = (sender.state.has_backlog(), sender.state.next_timeout());
+            drop(sender);
+            tokio::select! {
+                frame = channels.frames.recv() => {
+                    sender = self.0.lock().await;
+                    match frame.map(|frame| *frame) {
+                        Some(Frame::Answer(answer)) => {
+                            let span = request_span(&answer.id);
+                            Box::pin(sender.handle_answer(answer, &channels.to_reports)).instrument(span).await?;
+                        }
+                        Some(_) => sender.state.handle_pong(),
+                        None => return Ok(()),
+                    }
+                }
+                () = channels.wake.notified() => {
+                    sender = self.0.lock().await;
+                    sender.state.handle_wake();
+                }
+                () = channels.room.notified(), if has_backlog => {
+                    sender = self.0.lock().await;
+                    sender.state.handle_room();
+                }
+                () = sleep_until_some(timeout) => {
+                    sender = self.0.lock().await;
+                    sender.state.handle_timeout(Instant::now());
+                }
+            }
+        }
+    }
+}
+
+impl Claimer for SharedSender {
+    fn claim(self: Arc<Self>, db: Db) -> Result<Option<Claimed>> {
+        // Never waited for, since the sender may be waiting for this transaction.
+        let sender = self.0.clone().try_lock_owned().ok();
+        let Some(mut sender) = sender.filter(|it| it.state.is_idle()) else { return Ok(None) };
+        let RequestSender { context, credential, journal, state, skills, .. } = &*sender;
+        let work = read_work(db, &context.catalog, credential, &state.in_flight())?;
+        let Some((_, snapshot)) = work.filter(|it| !skills.is_due(it.0)) else { return Ok(None) };
+        let revision = snapshot.grants.revision.clone();
+        match state.lone_request(snapshot) {
+            Some((seq, cost)) if db.mark_sent(seq, journal, now())? => {
+                let request = db.request_frame(seq, &revision)?;
+                Ok(Some(Box::new(move || sender.send(seq, cost, request))))
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Reads the revision of the bindings that a machine should have, and what waits for it. Gives `None`
+/// if its credential is revoked.
+fn read_work(
+    db: Db,
+    catalog: &Catalog,
+    credential: &CredentialRow,
+    in_flight: &[i64],
+) -> Result<Option<(Option<i64>, Snapshot)>> {
+    if db.is_revoked(credential)? {
+        return Ok(None);
+    }
+    let machine = db.machine(credential.machine.as_str())?;
+    Ok(Some((SkillSync::wanted(db, &machine)?, snapshot(db, catalog, machine, in_flight)?)))
 }
 
 fn snapshot(db: Db, catalog: &Catalog, machine: Machine, in_flight: &[i64]) -> Result<Snapshot> {

@@ -6,6 +6,8 @@
 //! 2. It passes each blocked verb's expiring requests to [`SenderState::may_clear_deadlines`].
 //! 3. It marks the selected requests as sent, and passes each to [`SenderState::handle_claimed`].
 //!
+//! Between rounds, a request that [`SenderState::lone_request`] names can be claimed without one.
+//!
 //! After each input, it sends what [`SenderState::poll_frame`] yields.
 
 use std::{
@@ -84,6 +86,13 @@ pub struct Selection {
     pub blocked_verbs: BTreeSet<String>,
 }
 
+/// Why a request cannot be sent now.
+enum Obstacle {
+    NoRoomForJob,
+    NeedsPing,
+    FullWindow,
+}
+
 /// What to do with an answer.
 #[derive(Debug, PartialEq, Eq)]
 pub enum AnswerAction {
@@ -160,26 +169,23 @@ impl SenderState {
         pending.sort_by_key(|it| (it.cost.verb != job::CANCEL, it.request.seq));
         let count = pending.len();
         let newest = pending.iter().map(|it| it.request.seq).max().unwrap_or(0);
-        let keeps_deadlines = offer.features.iter().any(|feature| feature == DEADLINES);
         let mut window = self.window.clone();
         let mut selection = Selection::default();
-        for Pending { request, cost, has_side_effects } in pending {
-            let may_start_job = if offer.draining {
-                // A new job is sent, to be refused. One with no deadline was queued here before the
-                // drain, and stays queued.
-                request.wait.is_some()
-            } else {
-                self.paused_until.is_none() && window.has_room_for_job(&offer.limits, accepted_jobs)
-            };
-            if cost.starts_job && !request.is_sent && !may_start_job {
-                selection.blocked_verbs.insert(cost.verb);
-            } else if has_side_effects && self.needs_ping(&request, keeps_deadlines) {
-                self.ping(newest);
-                // Later requests keep their order behind it.
-                break;
-            } else if window.has_room_for(&cost) {
-                window.add(&cost);
-                selection.requests.push((request.seq, cost));
+        for pending in pending {
+            let obstacle = self.obstacle(&pending, &window, &offer, accepted_jobs);
+            let Pending { request, cost, .. } = pending;
+            match obstacle {
+                Some(Obstacle::NoRoomForJob) => drop(selection.blocked_verbs.insert(cost.verb)),
+                Some(Obstacle::NeedsPing) => {
+                    self.ping(newest);
+                    // Later requests keep their order behind it.
+                    break;
+                }
+                Some(Obstacle::FullWindow) => {}
+                None => {
+                    window.add(&cost);
+                    selection.requests.push((request.seq, cost));
+                }
             }
         }
         self.has_backlog = is_truncated || selection.requests.len() < count;
@@ -189,6 +195,22 @@ impl SenderState {
             self.frames.push_back(Frame::Grants(grants));
         }
         selection
+    }
+
+    /// Whether a round is neither due nor waiting for room.
+    pub fn is_idle(&self) -> bool {
+        !self.is_due && !self.has_backlog
+    }
+
+    /// The request that a round would send, if it would do nothing else. This changes nothing, so
+    /// the snapshot may be of a transaction that then fails.
+    pub fn lone_request(&self, snapshot: Snapshot) -> Option<(i64, Cost)> {
+        let Snapshot { grants, offer, pending, accepted_jobs, .. } = snapshot;
+        let [only] = <[Pending; 1]>::try_from(pending).ok()?;
+        let is_ready = self.is_idle()
+            && self.grants_revision == Some(grants.revision)
+            && self.obstacle(&only, &self.window, &offer, accepted_jobs).is_none();
+        is_ready.then_some((only.request.seq, only.cost))
     }
 
     /// Takes the range of a blocked verb's requests that still have deadlines. Returns whether some
@@ -282,6 +304,30 @@ impl SenderState {
             _ => return false,
         }
         true
+    }
+
+    fn obstacle(
+        &self,
+        Pending { request, cost, has_side_effects }: &Pending,
+        window: &Window,
+        offer: &Offer,
+        accepted_jobs: usize,
+    ) -> Option<Obstacle> {
+        let keeps_deadlines = offer.features.iter().any(|feature| feature == DEADLINES);
+        let may_start_job = if offer.draining {
+            // A new job is sent, to be refused. One with no deadline was queued here before the
+            // drain, and stays queued.
+            request.wait.is_some()
+        } else {
+            self.paused_until.is_none() && window.has_room_for_job(&offer.limits, accepted_jobs)
+        };
+        if cost.starts_job && !request.is_sent && !may_start_job {
+            Some(Obstacle::NoRoomForJob)
+        } else if *has_side_effects && self.needs_ping(request, keeps_deadlines) {
+            Some(Obstacle::NeedsPing)
+        } else {
+            (!window.has_room_for(cost)).then_some(Obstacle::FullWindow)
+        }
     }
 
     /// Whether a request must wait until the machine has answered a ping.

@@ -32,6 +32,8 @@ pub const BIND_WAIT: Duration = Duration::from_secs(30);
 /// How often all machines are looked at, for what nothing announces, such as a new repository.
 const SCAN_INTERVAL: Duration = Duration::from_secs(15);
 const IDLE_INTERVAL: Duration = Duration::from_secs(3600);
+/// Every job's changes wake the queue. While it is empty, this lets a burst of them cost one query.
+const IDLE_DEBOUNCE: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const MACHINES_AT_ONCE: usize = 64;
 const EXPIRED_AT_ONCE: u32 = 500;
@@ -67,7 +69,11 @@ impl Placement {
             }
             while probes.try_join_next().is_some() {}
             match self.run_round(&mut arrivals, &mut probes).await {
-                Ok(wait) => drop(timeout(wait, self.changes.woken(Task::PlaceJobs)).await),
+                Ok(Some(wait)) => drop(timeout(wait, self.changes.woken(Task::PlaceJobs)).await),
+                Ok(None) => {
+                    let _ = timeout(IDLE_INTERVAL, self.changes.woken(Task::PlaceJobs)).await;
+                    sleep(IDLE_DEBOUNCE).await;
+                }
                 Err(error) => {
                     tracing::error!("cannot place the waiting jobs: {error}");
                     sleep(RETRY_DELAY).await;
@@ -76,12 +82,13 @@ impl Placement {
         }
     }
 
-    /// Returns how long the next round can wait. After an error, that one searches the whole fleet.
+    /// Returns how long the next round can wait, or `None` if no job waits. After an error, that
+    /// round searches the whole fleet.
     async fn run_round(
         &self,
         arrivals: &mut Arrivals,
         probes: &mut JoinSet<()>,
-    ) -> Result<Duration> {
+    ) -> Result<Option<Duration>> {
         let (binder, earlier, freed) =
             (self.binder.clone(), std::mem::take(arrivals), self.changes.take_freed());
         let survey = self.store.read(move |db| survey(db, &binder, &earlier, freed)).await?;
@@ -105,12 +112,12 @@ impl Placement {
             });
         }
         *arrivals = survey.arrivals;
-        let Some(deadline) = survey.deadline else { return Ok(IDLE_INTERVAL) };
+        let Some(deadline) = survey.deadline else { return Ok(None) };
         if deadline <= now() || survey.has_refused {
             let binder = self.binder.clone();
             self.requests.commit(move |db, after| expire(db, &binder, after)).await?;
         }
-        Ok(Duration::from_millis((deadline - now()).max(0).unsigned_abs()).min(SCAN_INTERVAL))
+        Ok(Some(Duration::from_millis((deadline - now()).max(0).unsigned_abs()).min(SCAN_INTERVAL)))
     }
 }
 

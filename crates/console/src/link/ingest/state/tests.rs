@@ -226,6 +226,15 @@ fn an_update_is_stored_only_if_it_changes_something() {
         sim.state.handle_update(job("a", status));
     }
     assert_eq!(sim.run(), ["update a running"]);
+
+    sim.load("b", Status::Pending, false);
+    sim.state.handle_update(job("b", Status::Queued));
+    assert!(sim.run().is_empty());
+    sim.load("c", Status::Pending, false);
+    let mut blocked = job("c", Status::Queued);
+    blocked.blocked_by = Some(id("b"));
+    sim.state.handle_update(blocked);
+    assert_eq!(sim.run(), ["update c queued"]);
 }
 
 #[test]

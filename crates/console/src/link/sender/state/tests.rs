@@ -264,3 +264,26 @@ fn an_early_expiry_corrects_the_machines_clock_and_a_true_one_is_stored() {
     sim.wall_clock = DEFAULT_WAIT.as_millis() as Timestamp;
     assert_eq!(sim.answer(1, expired()), AnswerAction::Store { seq: 1 });
 }
+
+#[test]
+fn a_request_skips_the_round_only_if_that_would_send_it_and_nothing_else() {
+    let lone = |wait, before: fn(&mut Sim)| {
+        let mut sim = Sim::new();
+        sim.frames();
+        before(&mut sim);
+        sim.rows.insert(9, Row { verb: job::START, wait: Some(wait), is_sent: false });
+        let lone = sim.state.lone_request(sim.snapshot()).map(|it| it.0);
+        assert!(sim.state.poll_frame().is_none());
+        lone
+    };
+    assert_eq!(lone(DEFAULT_WAIT, |_| {}), Some(9));
+    assert_eq!(lone(DEFAULT_WAIT, |sim| assert_eq!(sim.start_job(1).frames(), ["1"])), Some(9));
+    assert_eq!(lone(SHORT_WAIT, |_| {}), None);
+    assert_eq!(lone(DEFAULT_WAIT, |sim| sim.revision = "r2"), None);
+    assert_eq!(lone(DEFAULT_WAIT, |sim| sim.accepted_jobs = 2), None);
+    assert_eq!(lone(DEFAULT_WAIT, |sim| sim.state.handle_wake()), None);
+    let earlier = |sim: &mut Sim| {
+        sim.rows.insert(1, Row { verb: job::START, wait: None, is_sent: false });
+    };
+    assert_eq!(lone(DEFAULT_WAIT, earlier), None);
+}
