@@ -67,6 +67,39 @@ assert [c.inotify_add_watch(it, os.fsencode(path), 0x100) for path in ("/usr", {
 }
 
 #[test]
+fn a_path_that_changes_during_the_call_gets_no_watch_on_the_owners_folder() {
+    let race = python(
+        r#"import ctypes, os, threading; c = ctypes.CDLL(None); it = c.inotify_init()
+owners = os.fsencode(os.environ["OWNER"] + "/Documents"); path = ctypes.create_string_buffer(4096)
+def swap():
+    while True:
+        for text in (b"/usr", owners): c.strcpy(path, text)
+threading.Thread(target=swap, daemon=True).start()
+for _ in range(3000): c.inotify_add_watch(it, path, 0x100)
+assert " ino:%x " % int(open("inode").read()) in open(f"/proc/self/fdinfo/{it}").read()"#,
+    );
+    on_each("mkdir ~/Documents; ls -di ~/Documents | awk '{print $1}' > inode", |machine| {
+        machine.check("workspace_write", &[(NeverOnLinux, &race)]);
+    });
+}
+
+#[test]
+fn watches_work_through_copied_descriptors_and_after_many_have_been_closed() {
+    let watch = python(
+        r#"import ctypes, os; c = ctypes.CDLL(None)
+first, second = c.inotify_init(), c.inotify_init1(os.O_NONBLOCK)
+copy = os.dup(second); os.close(second)
+for _ in range(300):
+    it = c.inotify_init(); assert c.inotify_add_watch(it, b".", 0x100) == 1; os.close(it)
+if os.fork() == 0: os._exit(c.inotify_add_watch(copy, b".", 0x100) != 1)
+assert os.wait()[1] == 0 and c.inotify_add_watch(first, b".", 0x200) == 1
+open("made", "w"); assert b"made" in os.read(copy, 99)
+os.remove("made"); assert b"made" in os.read(first, 99)"#,
+    );
+    on_each("true", |machine| machine.check("workspace_write", &[(OnLinux, &watch)]));
+}
+
+#[test]
 fn a_job_changes_its_workspace_and_the_writable_folders_and_nothing_else() {
     let set_up = "cd; mkdir shared seen; for name in a b c d; do echo kept > seen/$name; done; ln -s ~/seen/a app/link";
     on_each(set_up, |machine| {

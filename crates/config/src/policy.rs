@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fmt,
     num::{NonZeroU16, NonZeroU32},
-    path::PathBuf,
+    path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
 };
@@ -297,11 +297,10 @@ impl Policy {
         hidden
     }
 
-    /// The paths that are hidden only by default, so that naming one as readable opens it.
-    pub fn hidden_by_default(&self) -> impl Iterator<Item = PathBuf> {
-        let home = home();
-        let usual = DEFAULT_HIDDEN.iter().map(move |it| home.join(it));
-        usual.filter(|path| !self.hidden.iter().any(|it| it.0 == *path))
+    /// Whether the owner has named one of the [`hidden`](Self::hidden) paths. Any other is hidden
+    /// only by default, so naming it as readable opens it.
+    pub fn names_as_hidden(&self, path: &Path) -> bool {
+        self.hidden.iter().any(|it| it.0 == path)
     }
 
     /// Whether a `workspace_write` job may use the network.

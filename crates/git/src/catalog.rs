@@ -25,19 +25,27 @@ pub struct Repo {
 impl Catalog {
     /// Lists the checkouts that the policy allows.
     pub fn scan(config: &Config) -> Self {
-        let mut catalog = Self::unfiltered(config);
-        catalog.repos.retain(|repo| config.policy.allows_repo(&repo.name));
-        catalog
+        Self::of_names(config, |name| config.policy.allows_repo(name))
+    }
+
+    /// What [`scan`](Self::scan) has of one name. It looks into no other folder.
+    pub fn scan_for(config: &Config, wanted: &str) -> Self {
+        Self::of_names(config, |name| name == wanted && config.policy.allows_repo(name))
     }
 
     /// Lists the checkouts directly inside the repos root, and the registered ones. A registered
     /// checkout wins if both have the same name.
     pub fn unfiltered(config: &Config) -> Self {
+        Self::of_names(config, |_| true)
+    }
+
+    fn of_names(config: &Config, is_wanted: impl Fn(&str) -> bool) -> Self {
         let root = config.repos_root();
-        let children = children(&root);
+        let children = children(&root, &is_wanted);
         let root_missing = children.is_err();
         let mut found = children.unwrap_or_default();
-        let registered = config.registered_repos().filter(|(_, path)| is_checkout(path));
+        let registered =
+            config.registered_repos().filter(|(name, path)| is_wanted(name) && is_checkout(path));
         found.extend(registered.map(|(name, path)| (name.clone(), path.clone())));
         let repos = found.into_iter().map(|(name, path)| Repo { name, path }).collect();
         Self { root, root_missing, repos }
@@ -59,13 +67,16 @@ pub fn is_checkout(path: &Path) -> bool {
     path.join(".git").exists()
 }
 
-fn children(root: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {
+fn children(
+    root: &Path,
+    is_wanted: impl Fn(&str) -> bool,
+) -> std::io::Result<BTreeMap<String, PathBuf>> {
     let real_root = fs::canonicalize(root)?;
     let inside =
         |path: &Path| fs::canonicalize(path).is_ok_and(|real| real.starts_with(&real_root));
     Ok(fs::read_dir(root)?
         .flatten()
         .filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
-        .filter(|(_, path)| is_checkout(path) && inside(path))
+        .filter(|(name, path)| is_wanted(name) && is_checkout(path) && inside(path))
         .collect())
 }

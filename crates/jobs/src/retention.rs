@@ -19,6 +19,8 @@ use crate::sleep_or_pend;
 
 /// The pause before a pass, so that a burst of ended jobs costs only one.
 const PASS_DELAY: Duration = Duration::from_secs(1);
+/// Lets a job's result reach its caller before the clean-up competes for the processor.
+const SCRATCH_DELAY: Duration = Duration::from_millis(10);
 /// The longest sleep while anything is kept. The timer stands still while a laptop sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -49,7 +51,10 @@ impl JobGc {
     /// Removes an ended job's scratch folder.
     pub fn remove_scratch(&self, record: &JobRecord) {
         let folder = self.folder(record.tag);
-        tokio::spawn(background(move || report(folder.remove_scratch())));
+        tokio::spawn(async move {
+            tokio::time::sleep(SCRATCH_DELAY).await;
+            background(move || report(folder.remove_scratch())).await;
+        });
         self.wake();
     }
 

@@ -46,16 +46,23 @@ pub fn real_path(path: &Path) -> PathBuf {
 /// This takes one system call, where resolving the path takes one for each of its names. On a system
 /// that has no such call, it returns `false`.
 pub fn is_surely_real(path: &Path) -> bool {
+    exists_without_links(path).is_some()
+}
+
+/// Whether a path exists, if it [`is_surely_real`].
+pub fn exists_without_links(path: &Path) -> Option<bool> {
     if !path.is_absolute() || path.iter().any(|name| name == "..") {
-        return false;
+        return None;
     }
     cfg_select! {
         target_os = "linux" => {
             use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
             let flags = OFlags::PATH | OFlags::CLOEXEC;
-            let opened = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-            matches!(opened, Ok(_) | Err(rustix::io::Errno::NOENT))
+            match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+                Ok(_) => Some(true),
+                Err(errno) => (errno == rustix::io::Errno::NOENT).then_some(false),
+            }
         }
-        _ => false,
+        _ => None,
     }
 }

@@ -1,6 +1,7 @@
 //! Starting and ending single processes and process groups.
 
 use std::{
+    fs::File,
     io,
     process::{ChildStdout, Command, ExitStatus},
 };
@@ -56,6 +57,11 @@ pub fn will_detach(command: &mut Command) {
 /// Detaches this process from its parent's terminal and signals.
 pub fn detach() -> io::Result<()> {
     sys::detach()
+}
+
+/// Sends this process's standard error to a file from now on.
+pub fn redirect_stderr(file: File) -> io::Result<()> {
+    sys::redirect_stderr(file)
 }
 
 /// Makes the command outlive this process and its service, with no window or terminal.

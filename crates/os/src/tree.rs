@@ -33,6 +33,18 @@ impl ProcessTree {
         Ok((Self(tree), child))
     }
 
+    /// The same for a supervised [helper](crate::confine::Helper), which can outlast its command.
+    /// The command's status then counts as the first process's.
+    pub fn spawn_helper(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
+        cfg_select! {
+            target_os = "linux" => {
+                let (tree, child) = sys::ProcessTree::spawn_helper(tag.mark(command), tag)?;
+                Ok((Self(tree), child))
+            }
+            _ => Self::spawn(command, tag),
+        }
+    }
+
     /// Waits until some process may have exited, and updates the state. It is cancel safe.
     pub async fn changed(&mut self) {
         self.0.changed().await;

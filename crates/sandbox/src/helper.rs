@@ -88,7 +88,8 @@ pub fn is_helper(line: &str) -> bool {
 }
 
 fn load(session: &Path, mut command: Command, reporter: &'static Reporter) -> io::Result<Confined> {
-    let (mut spec, scope) = Spec::load(session)?;
+    let mut spec = Spec::load(session)?;
+    let scope = spec.scope(session)?;
     let mut environment = variables_with(VARIABLE_PREFIX);
     spec.variables.apply(&mut environment);
     let keys = match &spec.logins {

@@ -139,8 +139,6 @@ impl Sandbox {
         let git = workspace.as_deref().and_then(GitFolders::find);
         let git = git.filter(|git| !paths.hides(&git.common));
         let repository = git.as_ref().map(|git| git.common.clone()).or(workspace.clone());
-        let openable = policy.hidden_by_default();
-        let openable = openable.map(|it| real(&it)).filter(|it| !request.hidden.contains(it));
         let mut removed_variables = masking::secret_variables(config);
         removed_variables.extend(SERVICE_VARIABLES.map(String::from));
         Ok(Self {
@@ -154,7 +152,7 @@ impl Sandbox {
             writable,
             readable: policy.readable(),
             private: Vec::new(),
-            openable: openable.collect(),
+            openable: paths.openable().into(),
             hidden: paths.into_hidden(),
             checkouts: config.checkout_folders().iter().map(|it| real(it)).collect(),
             network: NetworkPolicy {

@@ -11,6 +11,8 @@ use ac_protocol::{ErrorCode, Fault};
 /// The policy's paths, with their links resolved as they are now.
 pub struct PathPolicy {
     hidden: Vec<PathBuf>,
+    /// Those of the hidden paths that an exception can open.
+    openable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
 }
 
@@ -25,17 +27,30 @@ impl PathPolicy {
         hidden.extend(Folders::console());
         hidden.extend(ac_os::confine::session_folders());
         hidden.extend(config.mask.files().cloned());
-        let credentials = config.policy.hidden();
-        hidden.extend(credentials.iter().flat_map(|folder| linked_files(folder)));
-        hidden.extend(credentials);
-        let all_real = |paths: Vec<PathBuf>| paths.iter().map(|path| real(path)).collect();
-        Self { hidden: all_real(hidden), writable: all_real(config.policy.writable()) }
+        let all_real = |paths: Vec<PathBuf>| Vec::from_iter(paths.iter().map(|path| real(path)));
+        let (mut hidden, mut openable) = (all_real(hidden), Vec::new());
+        for mut path in config.policy.hidden() {
+            let is_default = !config.policy.names_as_hidden(&path);
+            // Each job pays for this, and most of these paths do not exist.
+            if ac_os::paths::exists_without_links(&path) != Some(false) {
+                hidden.extend(linked_files(&path).map(|file| real(&file)));
+                path = real(&path);
+            }
+            openable.extend(is_default.then(|| path.clone()));
+            hidden.push(path);
+        }
+        Self { hidden, openable, writable: all_real(config.policy.writable()) }
     }
 
     /// Hides further real paths.
     pub fn hiding(mut self, paths: &[PathBuf]) -> Self {
         self.hidden.extend_from_slice(paths);
+        self.openable.retain(|path| !paths.contains(path));
         self
+    }
+
+    pub(crate) fn openable(&self) -> &[PathBuf] {
+        &self.openable
     }
 
     pub fn into_hidden(self) -> Vec<PathBuf> {

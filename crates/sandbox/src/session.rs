@@ -213,7 +213,7 @@ impl Session {
     /// `output` is the end of what it has printed, in which it may blame the sandbox. This blocks.
     pub fn finish(self, output: &str) -> Summary {
         let seen = denials::find(&self.spec.rules, &self.hidden, &self.spec.directory, output);
-        let summary = finish(&self.folder, seen);
+        let summary = finish(&self.folder, &self.spec, seen);
         if !is_supervised(&self.folder) {
             let _ = files::remove_tree(&self.folder);
         }
@@ -222,14 +222,15 @@ impl Session {
 }
 
 impl Spec {
-    pub(crate) fn load(folder: &Path) -> io::Result<(Self, Scope)> {
-        let file = File::open(folder.join(SPEC))?;
-        let since = metadata::changed_at(&file.metadata()?);
-        let spec: Self = serde_json::from_slice(&io::read_to_string(file)?.into_bytes())?;
-        let unwatched = vec![state_of(folder).into(), spec.temporary.clone()];
-        let scope =
-            Scope { roots: spec.roots.clone(), checkout: spec.git.clone(), unwatched, since };
-        Ok((spec, scope))
+    pub(crate) fn load(folder: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(folder.join(SPEC))?)?)
+    }
+
+    /// It fails once the session has been finished.
+    pub(crate) fn scope(&self, folder: &Path) -> io::Result<Scope> {
+        let since = metadata::changed_at(&folder.join(SPEC).metadata()?);
+        let unwatched = vec![state_of(folder).into(), self.temporary.clone()];
+        Ok(Scope { roots: self.roots.clone(), checkout: self.git.clone(), unwatched, since })
     }
 }
 
@@ -259,7 +260,8 @@ fn tree_lock_file(sandbox: &Sandbox) -> PathBuf {
 
 /// Finishes the session in a job's folder, if its supervisor has died in the middle of one.
 pub fn finish_abandoned(folder: &Path) -> Summary {
-    finish(&real(folder), Vec::new())
+    let folder = real(folder);
+    Spec::load(&folder).map(|spec| finish(&folder, &spec, Vec::new())).unwrap_or_default()
 }
 
 /// Whether a confined command can write in a folder now, or has yet to be checked after doing so.
@@ -269,7 +271,7 @@ pub fn is_in_use(state: &Path, folder: &Path) -> bool {
     let sessions = sessions.into_iter().flatten().flatten().flatten();
     let mut specs = sessions.filter_map(|entry| Spec::load(&entry.path()).ok());
     let overlaps = |root: &PathBuf| root.starts_with(&folder) || folder.starts_with(root);
-    specs.any(|(spec, _)| !spec.trusts_git && spec.roots.iter().any(overlaps))
+    specs.any(|spec| !spec.trusts_git && spec.roots.iter().any(overlaps))
 }
 
 /// Finishes the sessions whose callers were killed.
@@ -282,15 +284,15 @@ fn finish_unsupervised(state: &Path) {
             && let Ok(lock) = reports::open(&folder)
             && lock.try_lock().is_ok()
         {
-            finish(&folder, Vec::new());
+            finish_abandoned(&folder);
             let _ = files::remove_tree(&folder);
         }
     }
 }
 
-fn finish(folder: &Path, mut denied: Vec<Denial>) -> Summary {
+fn finish(folder: &Path, spec: &Spec, mut denied: Vec<Denial>) -> Summary {
     let mut summary = Summary::default();
-    let Ok((spec, scope)) = Spec::load(folder) else { return summary };
+    let Ok(scope) = spec.scope(folder) else { return summary };
     let mut inspected = BTreeSet::new();
     if !spec.rules.backend.has_broker() && !spec.trusts_git {
         inspected.extend(spec.roots.iter().chain(spec.git.iter().map(|it| &it.common)).cloned());

@@ -108,23 +108,23 @@ pub struct Launch {
 pub struct IdleSupervisor(Child);
 
 impl IdleSupervisor {
-    /// The job's folder must exist. This blocks until the program has begun to load.
-    pub fn spawn(folder: &JobFolder) -> Result<Self, Fault> {
+    /// This blocks until the program has begun to load.
+    pub fn spawn(state: &Path) -> Result<Self, Fault> {
         let spawn = || {
             let mut command = ac_os::process::this_program();
             ac_os::process::will_detach(&mut command);
             command
                 .arg(ac_config::SUPERVISOR_COMMAND)
-                .arg(folder.state())
+                .arg(state)
                 .stdin(Stdio::piped())
-                .stdout(Stdio::piped());
-            command.stderr(File::create(folder.supervisor_log())?);
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null());
             tokio::process::Command::from(command).spawn()
         };
         spawn().map(Self).map_err(|error| start_up_fault(&error))
     }
 
-    /// Gives it its job, and waits until it has marked the job as started or has given up.
+    /// Gives it its job, whose folder must exist, and waits until it has marked the job as started or has given up.
     ///
     /// Whatever this returns, only the job's folder can say whether the job started.
     pub async fn start(mut self, launch: &Launch) -> Result<(), Fault> {
@@ -217,6 +217,7 @@ fn prepare(folder: &JobFolder, launch: &Launch) -> io::Result<Prepared> {
     if folder.has_started()? {
         return Err(io::Error::other("the job has been started before"));
     }
+    ac_os::process::redirect_stderr(File::create(folder.supervisor_log())?)?;
     ac_os::crash_point("locked");
     let stop = StopSignals::listen()?;
     let listener = ipc::Listener::bind(&folder.path())?;

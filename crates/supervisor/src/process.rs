@@ -15,7 +15,7 @@ use ac_os::{
 };
 use ac_protocol::{ErrorCode, Fault, channel::TerminalSize, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
-use ac_sandbox::{Session, helper::CALLERS_PREFIX};
+use ac_sandbox::{PendingSession, Session, helper::CALLERS_PREFIX};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -128,7 +128,10 @@ impl Process {
             });
             let pty = pty.transpose()?;
             resources.apply(&mut command)?;
-            let (tree, mut child) = ProcessTree::spawn(&mut command, launch.tag)?;
+            let (tree, mut child) = match pending {
+                Some(_) => ProcessTree::spawn_helper(&mut command, launch.tag)?,
+                None => ProcessTree::spawn(&mut command, launch.tag)?,
+            };
             tracing::debug!(pid = child.id(), "spawned");
             let mut process = Self {
                 tree,
@@ -148,18 +151,20 @@ impl Process {
             };
             // The helper loads while the marker is synced and its sandbox is worked out, and runs
             // nothing without both.
-            let is_marked = marker.sync().is_ok();
-            process.session =
-                match pending.map(|it| it.open(|| may_run(is_marked)).map_err(refused)) {
-                    None => None,
-                    Some(Ok(Some(session))) => Some(session),
-                    Some(unopened) => {
-                        // It finds no rules, and exits.
-                        let _ = child.wait();
-                        return unopened.map(|_| None);
-                    }
-                };
+            let mut open = |pending: PendingSession| {
+                marker.sync_during(|is_marked| pending.open(|| may_run(is_marked())))
+            };
+            process.session = match pending.map(|it| open(it).map_err(refused)) {
+                None => None,
+                Some(Ok(Some(session))) => Some(session),
+                Some(unopened) => {
+                    // It finds no rules, and exits.
+                    let _ = child.wait();
+                    return unopened.map(|_| None);
+                }
+            };
             drop(command);
+            resources.note_start();
             // A helper that has made no terminal has run nothing, and its session says why.
             process.pty = pty.and_then(|pty| pty.wait().ok());
             Ok(Some((process, configured)))

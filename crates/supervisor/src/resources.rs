@@ -12,7 +12,7 @@ use ac_protocol::{ErrorCode, Fault, job::Status, resources::ResourceLimits};
 use crate::{Launch, output::Output};
 
 /// The sandbox's own processes and threads, which do not count against a job's limit.
-const SANDBOX_PROCESSES: u64 = 5;
+const SANDBOX_PROCESSES: u64 = 4;
 const SIGKILL: i32 = 9;
 
 /// A job's cgroup, if it has limits, from before its first process until after its last.
@@ -36,7 +36,7 @@ impl Resources {
         Ok(Self {
             cgroup: cgroup.map_err(|cause| cause.refusal(ResourceLimits::default()))?,
             processes,
-            machine_oom_kills: limits::machine_oom_kills(),
+            machine_oom_kills: None,
         })
     }
 
@@ -45,6 +45,11 @@ impl Resources {
         let Some(cgroup) = &self.cgroup else { return Ok(()) };
         limits::join_on_exec(command, cgroup.path())
             .map_err(|error| io::Error::other(format!("its limits cannot be applied: {error}")))
+    }
+
+    /// Call this once a program has been started. It is slow enough not to come first.
+    pub fn note_start(&mut self) {
+        self.machine_oom_kills = self.machine_oom_kills.or_else(limits::machine_oom_kills);
     }
 
     /// Adds what the job used to its outcome, reports the limits that it met, and frees them.

@@ -15,16 +15,20 @@ pub const READ: &str = "agent.git.read";
 
 /// The checkout of that name. Anything that `repos.list` would not give is refused before git runs.
 pub async fn resolve(context: &Context, name: &str) -> Result<Repo, Fault> {
-    catalog(context)
+    let (config, wanted) = (context.config.clone(), name.to_owned());
+    within_token(context, blocking(move || Catalog::scan_for(&config, &wanted)).await)
         .await?
         .find(name)
         .ok_or_else(|| Fault::new(ErrorCode::NotFound, "no such repo"))
 }
 
-/// A token has only the checkouts that its paths reach whole, since history and diffs show all.
 pub async fn catalog(context: &Context) -> Result<Catalog, Fault> {
     let config = context.config.clone();
-    let mut catalog = blocking(move || Catalog::scan(&config)).await;
+    within_token(context, blocking(move || Catalog::scan(&config)).await).await
+}
+
+/// A token has only the checkouts that its paths reach whole, since history and diffs show all.
+async fn within_token(context: &Context, mut catalog: Catalog) -> Result<Catalog, Fault> {
     if context.token.is_none() {
         return Ok(catalog);
     }

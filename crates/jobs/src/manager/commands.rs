@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ac_config::Config;
 use ac_journal::{
     Db, Durability, JobRecord, JournalError, Phase, Plan, Principal, RequestIdentity, Scope,
     audit::Audit,
@@ -19,7 +20,7 @@ use super::{
     state::{self, ResultAck},
     turns,
 };
-use crate::{Admission, Intake, JobHandle, Load, no_such_job, request_span};
+use crate::{Admission, Intake, JobHandle, Load, monitor::HeadStart, no_such_job, request_span};
 
 pub type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 
@@ -65,7 +66,12 @@ impl JobManager {
     }
 
     async fn admit(&mut self, mut admission: Admission) -> Result<JobHandle, Fault> {
-        limits::settle(&mut admission, self.config.current().policy.ceilings())?;
+        let config = self.config.current();
+        limits::settle(&mut admission, config.policy.ceilings())?;
+        // The supervisor loads while the job is being recorded.
+        let Load { running, queued } = self.queue.load();
+        let has_slot = queued == 0 && running < config.jobs.max_running.get();
+        let mut head_start = has_slot.then(|| HeadStart::begin(&self.folders));
         let key = admission.identity.key.clone();
         // A request that names the job to continue has only inherited its key.
         let coding = admission.plan.coding().filter(|it| it.continues.is_none());
@@ -81,7 +87,7 @@ impl JobManager {
         };
         let stored = self.journal.read(read).await?;
         follow_key(&mut admission, &stored.keyed);
-        let job = match self.decide_admission(&admission, stored)? {
+        let job = match self.decide_admission(&config, &admission, stored)? {
             Decision::Accept(job) => *job,
             Decision::AlreadyCancelled(tombstone) => return Ok(self.job_handle(*tombstone)),
         };
@@ -94,6 +100,7 @@ impl JobManager {
         ac_os::crash_point("admitting");
         let Admission { identity, plan, .. } = admission;
         let record = JobRecord::new(identity.key.pairing.clone(), Phase::Open, job, Some(plan));
+        head_start.iter_mut().for_each(|it| it.add_sandbox(&config, &self.folders, &record));
         let superseded = self.superseded_by(&record);
         let record = self.insert(record, identity, superseded.clone()).await?;
         superseded.into_iter().for_each(|tag| self.cancel_open_job(tag));
@@ -102,6 +109,7 @@ impl JobManager {
         }
         ac_os::crash_point("accepted");
         tracing::info!(job = %record.job.id, "accepted");
+        self.head_start = head_start.map(|it| (record.tag, it));
         self.enqueue(record.clone());
         if !self.is_live(&record.pairing) {
             // The machine may have left this console since the request arrived.
@@ -121,8 +129,12 @@ impl JobManager {
         self.open.values().filter(is_superseded).map(|job| job.record.tag).collect()
     }
 
-    fn decide_admission(&self, admission: &Admission, stored: Stored) -> Result<Decision, Fault> {
-        let config = self.config.current();
+    fn decide_admission(
+        &self,
+        config: &Config,
+        admission: &Admission,
+        stored: Stored,
+    ) -> Result<Decision, Fault> {
         let free_bytes = ac_os::files::free_space(self.journal.dir()).ok();
         let open: Vec<_> =
             self.open.values().map(|job| (job.snapshot.borrow(), &job.record)).collect();

@@ -50,7 +50,7 @@ use self::{
 };
 use crate::{
     ConsoleLink, Intake, JobHandle, Snapshot,
-    monitor::{Ending, JobMonitor},
+    monitor::{Ending, HeadStart, JobMonitor},
     open::OpenJobs,
     request_span,
     retention::JobGc,
@@ -83,6 +83,8 @@ pub struct JobManager {
     pub handles: OpenJobs,
     queue: Queue,
     start_gate: StartGate,
+    /// For the job that has just been accepted, if it starts at once.
+    head_start: Option<(JobTag, HeadStart)>,
     pub announcements: broadcast::Sender<(Principal, Id)>,
     monitors: JoinSet<(JobTag, Ending)>,
     stage_changed: Arc<Notify>,
@@ -113,6 +115,7 @@ impl JobManager {
             journal.read(move |db| Ok((db.open_jobs()?, db.spending(day)?))).await?;
         let mut manager = Self {
             start_gate: StartGate::new(&folders),
+            head_start: None,
             announcements: broadcast::Sender::new(MAX_ANNOUNCEMENTS),
             job_gc: JobGc::start(journal.clone(), config.clone(), live.clone()),
             wake_worktree_gc: WorktreeGc::start(journal.clone(), config.clone(), folders.clone()),
@@ -215,6 +218,7 @@ impl JobManager {
         {
             self.start(tag, start);
         }
+        self.head_start = None;
         let mut wait = None;
         for (tag, decision) in self.queue.decisions(limits, now) {
             let mut blocker = None;
@@ -267,7 +271,8 @@ impl JobManager {
             stage_changed: self.stage_changed.clone(),
             daily_budget_left: self.queue.budget_left(tag),
         };
-        self.monitors.spawn(async move { (tag, monitor.run().await) }.instrument(span));
+        let head_start = self.head_start.take_if(|it| it.0 == tag).map(|it| it.1);
+        self.monitors.spawn(async move { (tag, monitor.run(head_start).await) }.instrument(span));
     }
 
     fn read_stages(&mut self) {

@@ -1,21 +1,21 @@
 //! Builds a job's [`Launch`] from the current settings, and starts its supervisor.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
-use ac_config::{Config, Confinement, Folders, Tokens, masking};
-use ac_journal::{JobFolder, Origin, Plan, Principal, Workspace};
+use ac_config::{Config, Confinement, masking};
+use ac_journal::{JobFolder, Plan};
 use ac_named_agents::LaunchExtras;
 use ac_os::{blocking, describe};
 use ac_protocol::{
-    ErrorCode, Fault, channel,
+    ErrorCode, Fault,
     job::{Job, Permission},
 };
 use ac_runtimes::{Restrictions, RuntimeAccess, SessionConfig, SessionLimits};
-use ac_sandbox::{PathPolicy, Request, Sandbox, real};
-use ac_supervisor::{IdleSupervisor, Launch, left_secrets};
+use ac_sandbox::Sandbox;
+use ac_supervisor::{Launch, left_secrets};
 
-use super::{JobMonitor, inputs::Inputs, turn::Turn};
-use crate::{homes, worktrees};
+use super::{HeadStart, JobMonitor, inputs::Inputs, sandbox, turn::Turn};
+use crate::worktrees;
 
 impl JobMonitor {
     pub(super) async fn launch(
@@ -23,6 +23,7 @@ impl JobMonitor {
         config: &Arc<Config>,
         plan: &Plan,
         inputs: Inputs,
+        head_start: Option<HeadStart>,
     ) -> Result<(), Fault> {
         ac_os::environment::wait_until_loaded().await;
         let Turn { plan, config, is_set_up, notices } = &self.turn(config, plan).await?;
@@ -38,16 +39,26 @@ impl JobMonitor {
         let (runtime_access, restrictions) = runtime_access(config, &self.folder, plan).await?;
         let runtime_access =
             runtime_access.map(|it| it.with(&extras.readable, &extras.extra_dirs.writable));
+        let HeadStart { supervisor, sandbox } =
+            head_start.unwrap_or_else(|| HeadStart::begin(&self.folders));
         // Created before `desired` is read, so that a cancel is either in it or marks the folder.
         let folder = self.folder.clone();
-        let spawn = blocking(move || {
-            folder.create()?;
-            ac_os::crash_point("folder-created");
-            IdleSupervisor::spawn(&folder)
-        });
-        let build = build_sandbox(config, &self.folders, &self.folder, &self.pairing, plan);
-        let (supervisor, sandbox) = tokio::join!(spawn, build);
-        let (sandbox, supervisor) = (sandbox?, supervisor?);
+        let create = blocking(move || folder.create());
+        let build = async {
+            match sandbox.filter(|(built_from, _)| Arc::ptr_eq(built_from, config)) {
+                Some((_, sandbox)) => sandbox.finish().await.map(Some),
+                None if plan.confinement == Confinement::Sandbox => {
+                    let Self { folders, folder, pairing, .. } = self;
+                    blocking(sandbox::builder(config, folders, folder, pairing, plan))
+                        .await
+                        .map(Some)
+                }
+                None => Ok(None),
+            }
+        };
+        let (created, sandbox, supervisor) = tokio::join!(create, build, supervisor.finish());
+        let (sandbox, (), supervisor) = (sandbox?, created?, supervisor?);
+        ac_os::crash_point("folder-created");
         let Job { id, repo, warnings, .. } = self.snapshot.borrow().job.clone();
         let session = session_settings(
             config,
@@ -131,79 +142,6 @@ async fn runtime_access(
         Ok((Some(access), restrictions.transpose()?))
     })
     .await
-}
-
-/// Builds a confined job's sandbox.
-async fn build_sandbox(
-    config: &Arc<Config>,
-    folders: &Arc<Folders>,
-    job: &JobFolder,
-    caller: &Principal,
-    plan: &Plan,
-) -> Result<Option<Sandbox>, Fault> {
-    if plan.confinement != Confinement::Sandbox {
-        return Ok(None);
-    }
-    homes::note_use();
-    let readable = match (caller.token_id(), &plan.workspace) {
-        (Some(id), Workspace::Path { .. }) => {
-            Tokens::of(&folders.state).require(id)?.scope.allowed_paths
-        }
-        _ => Vec::new(),
-    };
-    let build = {
-        let (config, folders, job, plan) =
-            (config.clone(), folders.clone(), job.clone(), plan.clone());
-        move || {
-            let workspace = plan.workspace.writable_root();
-            let request = Request { permission: plan.permission, workspace, hidden: &plan.hidden };
-            let sandbox = Sandbox::new(&config, &folders, &request)?.supervised(&job.temporary());
-            let mut sandbox = sandbox.with_readable(within_policy(&config, &folders, readable));
-            if config.policy.check(channel::FORWARD).is_ok() {
-                sandbox = sandbox.with_inbound();
-            }
-            if !plan.parameters.secrets.is_empty() {
-                // It could leave a secret there, or find a setting that another job left to catch one.
-                sandbox = sandbox.with_new_home();
-            } else if let Some(origin) = plan.parameters.origin()
-                && plan.permission > Permission::ReadOnly
-            {
-                // A repository's clean checkouts share a home, so that a second build is warm.
-                sandbox = sandbox.with_lasting_home(match origin {
-                    Origin::Checkout(path) => path,
-                    Origin::Url(url) => url.as_ref(),
-                });
-            }
-            Ok::<_, Fault>(match workspace {
-                Some(_) => sandbox,
-                None => sandbox.with_scratch(&plan.workspace.directory(&job)),
-            })
-        }
-    };
-    let sandbox = blocking(build).await?;
-    // The root was a real path at admission, but a job that can write its parent can replace it.
-    if let Workspace::Path { root, .. } = &plan.workspace
-        && sandbox.writable_roots().first().is_some_and(|writable| writable != root)
-    {
-        let message = format!("{} became a link while the job waited", root.display());
-        return Err(Fault::new(ErrorCode::Policy, message));
-    }
-    Ok(Some(sandbox))
-}
-
-/// The parts of a token's paths that its other tools may read, and so its shell commands too.
-fn within_policy(config: &Config, folders: &Folders, paths: Vec<PathBuf>) -> Vec<PathBuf> {
-    if paths.is_empty() {
-        return paths;
-    }
-    let limits = config.policy.paths().unwrap_or_else(|| paths.clone());
-    let pairs = paths.iter().flat_map(|path| limits.iter().map(|limit| (real(path), real(limit))));
-    let narrower = pairs.filter_map(|(path, limit)| match path.starts_with(&limit) {
-        true => Some(path),
-        false => limit.starts_with(path).then_some(limit),
-    });
-    let policy = PathPolicy::new(config, folders);
-    narrower.filter(|path| !policy.hides(path)).collect()
 }
 
 /// Returns the settings and limits of a coding job's session.

@@ -2,9 +2,11 @@
 //!
 //! It inspects the job's folder, has [`step`] choose what to do, does that, and repeats.
 
+mod head_start;
 mod inputs;
 mod launch;
 mod preflight;
+mod sandbox;
 mod step;
 mod turn;
 
@@ -12,8 +14,8 @@ use std::{sync::Arc, time::Duration};
 
 use ac_config::{Config, ConfigFile, Folders, masking};
 use ac_journal::{
-    Db, Durability, InputMessage, InputQueue, JobFolder, Journal, JournalError, Outcome, Plan,
-    Principal, segments, segments::Reader,
+    Db, DiskState, Durability, InputMessage, InputQueue, JobFolder, Journal, JournalError, Outcome,
+    Plan, Principal, segments, segments::Reader,
 };
 use ac_named_agents::{AgentJob, NamedAgents};
 use ac_os::{blocking, describe, ipc, limits::Cgroup};
@@ -32,6 +34,7 @@ use tokio::{
     time::sleep,
 };
 
+pub use self::head_start::HeadStart;
 use self::step::{Known, Step, Unstarted};
 use crate::{
     ConsoleLink, Snapshot,
@@ -87,11 +90,13 @@ enum Progress {
 }
 
 impl JobMonitor {
-    pub async fn run(self) -> Ending {
+    /// Only a job that has just been accepted, and has not waited, may have a head start.
+    pub async fn run(self, mut head_start: Option<HeadStart>) -> Ending {
         let mut failed_launches = Vec::new();
         let mut backoff = MIN_BACKOFF;
         let ending = loop {
-            let progress = self.take_step(&mut failed_launches).await.unwrap_or_else(|error| {
+            let step = self.take_step(&mut failed_launches, head_start.take());
+            let progress = step.await.unwrap_or_else(|error| {
                 tracing::warn!(job = %self.job_id(), "{}", describe(&error));
                 Progress::Stuck
             });
@@ -111,10 +116,17 @@ impl JobMonitor {
         ending
     }
 
-    async fn take_step(&self, failed_launches: &mut Vec<Fault>) -> Result<Progress, JournalError> {
+    async fn take_step(
+        &self,
+        failed_launches: &mut Vec<Fault>,
+        head_start: Option<HeadStart>,
+    ) -> Result<Progress, JournalError> {
         let folder = self.folder.clone();
-        let (disk, output_bytes) =
-            blocking(move || (folder.inspect(), segments::size(&folder.path()))).await;
+        let is_new = head_start.is_some();
+        let (disk, output_bytes) = match is_new {
+            true => (Ok(DiskState::Unstarted(None)), 0),
+            false => blocking(move || (folder.inspect(), segments::size(&folder.path()))).await,
+        };
         let known = Known {
             plan: self.plan.as_ref(),
             status: self.snapshot.borrow().job.status,
@@ -123,12 +135,12 @@ impl JobMonitor {
         };
         match step::next(disk?, &known) {
             Step::Launch(plan, lock) => {
-                let (config, inputs) = match self.preflight(plan).await {
+                let (config, inputs) = match self.preflight(plan, is_new).await {
                     Ok(prepared) => prepared,
                     Err(reason) => return self.end_unstarted(reason).await,
                 };
                 drop(lock);
-                if let Err(fault) = self.launch(&config, plan, inputs).await {
+                if let Err(fault) = self.launch(&config, plan, inputs, head_start).await {
                     tracing::debug!(code = ?fault.code, "launch failed");
                     failed_launches.push(fault);
                     return Ok(Progress::Stuck);

@@ -19,10 +19,18 @@ impl JobMonitor {
     /// Checks that the job may still run, and prepares its workspace.
     ///
     /// Returns the settings that it was checked against, which its launch must use too.
-    pub(super) async fn preflight(&self, plan: &Plan) -> Result<(Arc<Config>, Inputs), Unstarted> {
+    pub(super) async fn preflight(
+        &self,
+        plan: &Plan,
+        is_new: bool,
+    ) -> Result<(Arc<Config>, Inputs), Unstarted> {
         let before = self.config.settled().await;
         let prepare = async {
             self.check_still_allowed(&before, plan).await?;
+            // A new job's checkout has been found just now.
+            if !is_new {
+                self.check_checkout(&before, plan).await?;
+            }
             self.prepare_workspace(&before, plan).await
         };
         let mut desired = self.desired.clone();
@@ -35,6 +43,7 @@ impl JobMonitor {
         let config = self.config.settled().await;
         if !Arc::ptr_eq(&config, &before) {
             self.check_still_allowed(&config, plan).await.map_err(Unstarted::Failed)?;
+            self.check_checkout(&config, plan).await.map_err(Unstarted::Failed)?;
         }
         if self.desired.borrow().cancel {
             return Err(Unstarted::Cancelled);
@@ -42,16 +51,18 @@ impl JobMonitor {
         Ok((config, inputs))
     }
 
-    /// Checks again what the owner may have changed while the job waited: policy, token and
-    /// checkout.
+    /// Checks again what the owner may have changed while the job waited: policy and token.
     async fn check_still_allowed(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
         ac_journal::check_policy_still_allows(config, plan)?;
         check_token(&self.folders, &self.pairing, plan)?;
-        self.check_turn_still_allowed(config, plan).await?;
+        self.check_turn_still_allowed(config, plan).await
+    }
+
+    async fn check_checkout(&self, config: &Arc<Config>, plan: &Plan) -> Result<(), Fault> {
         let repo = self.snapshot.borrow().job.repo.clone();
         let Some(name) = repo.filter(|_| plan.checkout().is_some()) else { return Ok(()) };
         let config = config.clone();
-        let found = blocking(move || Catalog::scan(&config).find(&name)).await;
+        let found = blocking(move || Catalog::scan_for(&config, &name).find(&name)).await;
         if found.as_ref().map(|repo| &*repo.path) != plan.checkout() {
             let message = "the job's repository was removed while it waited";
             return Err(Fault::new(ErrorCode::NotFound, message));

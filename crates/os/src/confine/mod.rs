@@ -79,8 +79,9 @@ impl fmt::Display for Backend {
 /// What a helper process knows before it has its rules.
 pub struct Helper<'a> {
     pub backend: Backend,
-    /// The helper's first process exits with the command, and its caller ends the processes that
-    /// are left. Otherwise the helper ends them, and passes its own signals on to the command.
+    /// It was started by [`spawn_helper`](crate::tree::ProcessTree::spawn_helper), whose caller ends
+    /// the processes that the command leaves. Otherwise the helper ends them, and passes its own
+    /// signals on to the command.
     pub is_supervised: bool,
     /// Any of the helper's processes may call it.
     pub start_failed: &'a dyn Fn(StartError),

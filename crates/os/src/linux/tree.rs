@@ -13,7 +13,7 @@ use std::{
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use tokio::signal::unix::{self, SignalKind};
 
-use super::Process;
+use super::{Process, confine::status::StatusReader};
 use crate::{process::Stop, tree::JobTag, unix::descendants};
 
 pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
@@ -22,6 +22,8 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 pub struct ProcessTree {
     leader: Pid,
     leader_status: Option<ExitStatus>,
+    /// For a helper, until its command's status has come.
+    reported: Option<StatusReader>,
     empty: bool,
     exits: unix::Signal,
 }
@@ -37,16 +39,35 @@ impl ProcessTree {
         // In a group of its own, a job's `kill 0` does not reach its supervisor.
         let child = command.process_group(0).spawn()?;
         Ok((
-            Self { leader: Pid::from_child(&child), leader_status: None, empty: false, exits },
+            Self {
+                leader: Pid::from_child(&child),
+                leader_status: None,
+                reported: None,
+                empty: false,
+                exits,
+            },
             child,
         ))
     }
 
+    pub fn spawn_helper(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
+        let (reader, _inherited) = StatusReader::for_helper(command)?;
+        let (tree, child) = Self::spawn(command, tag)?;
+        Ok((Self { reported: Some(reader), ..tree }, child))
+    }
+
     pub async fn changed(&mut self) {
-        self.exits.recv().await;
+        match &mut self.reported {
+            Some(reader) => tokio::select! {
+                status = reader.read() => (self.leader_status, self.reported) = (Some(status), None),
+                _ = self.exits.recv() => {}
+            },
+            None => drop(self.exits.recv().await),
+        }
         loop {
+            let is_awaited = self.leader_status.is_none() && self.reported.is_none();
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.leader && self.leader_status.is_none() => {
+                Ok(Some((pid, status))) if pid == self.leader && is_awaited => {
                     self.leader_status = Some(ExitStatus::from_raw(status.as_raw()));
                 }
                 Ok(Some(_)) => {}
@@ -65,7 +86,7 @@ impl ProcessTree {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.empty
+        self.empty && self.reported.is_none()
     }
 
     pub fn others(&self) -> Vec<u32> {

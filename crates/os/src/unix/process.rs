@@ -1,4 +1,5 @@
 use std::{
+    fs::File,
     io,
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Command, ExitStatus},
@@ -16,6 +17,10 @@ pub fn will_detach(_: &mut Command) {}
 pub fn detach() -> io::Result<()> {
     rustix::process::setsid()?;
     std::env::set_current_dir("/")
+}
+
+pub fn redirect_stderr(file: File) -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stderr(file)?)
 }
 
 #[expect(unsafe_code, reason = "std has no stable setsid")]

@@ -1,7 +1,9 @@
 use std::{
-    env, io,
+    env,
+    fs::File,
+    io,
     os::windows::{
-        io::{AsRawHandle, OwnedHandle},
+        io::{AsRawHandle, IntoRawHandle, OwnedHandle},
         process::CommandExt,
     },
     process::{Command, ExitStatus},
@@ -14,7 +16,7 @@ use tokio::{process::Child, sync::Notify};
 use windows_sys::Win32::{
     Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation},
     System::{
-        Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent},
+        Console::{CTRL_BREAK_EVENT, GenerateConsoleCtrlEvent, STD_ERROR_HANDLE, SetStdHandle},
         JobObjects::{
             JOB_OBJECT_LIMIT_BREAKAWAY_OK, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
             JOB_OBJECT_LIMIT_SILENT_BREAKAWAY_OK,
@@ -68,6 +70,11 @@ pub fn restore_name() {}
 /// rest.
 pub fn detach() -> io::Result<()> {
     env::set_current_dir(system_root())
+}
+
+pub fn redirect_stderr(file: File) -> io::Result<()> {
+    // SAFETY: the handle stays open for good, and std looks it up for each write.
+    check(unsafe { SetStdHandle(STD_ERROR_HANDLE, file.into_raw_handle()) })
 }
 
 /// The child gets a console with no window, so that its own children do not open one either.

@@ -258,7 +258,7 @@ impl Session<'_> {
             // Some announcements were missed.
             return self.list_unacked_jobs().await;
         };
-        if principal == self.caller.pairing && !self.streams.has(&job) {
+        if principal == self.caller.pairing && self.streams.job(&job).is_none() {
             self.outbox.push(Frame::Jobs(JobList::new(vec![job])));
         }
         Ok(())
@@ -300,7 +300,10 @@ impl Session<'_> {
         if !result {
             return Ok(());
         }
-        let job = self.app.jobs.find(Scope::of(&self.caller.pairing), id.clone()).await?;
+        let job = match self.streams.job(&id) {
+            Some(job) => Some(job.clone()),
+            None => self.app.jobs.find(Scope::of(&self.caller.pairing), id.clone()).await?,
+        };
         if job.is_some_and(|job| !job.job().status.is_final()) {
             let cause = format!("job {id} has not ended, so `result` in its `ack` is ignored");
             if throttled_log::warn(&cause) {

@@ -3,7 +3,10 @@
 //! This reads with [`JobHandle::read`] and not [`JobHandle::events`], because flow control sets the
 //! size of each read at the moment of sending, and changes that add no events must be sent too.
 
-use std::collections::{HashMap, VecDeque, hash_map::Entry};
+use std::{
+    collections::{HashMap, VecDeque, hash_map::Entry},
+    time::Duration,
+};
 
 use ac_jobs::{JobHandle, Snapshot};
 use ac_os::describe;
@@ -12,7 +15,10 @@ use ac_protocol::{
     frame::{Events, JobResult, Update},
     job::{Job, Status},
 };
-use tokio::sync::mpsc;
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 /// Each job has at most one sender waiting for this queue, so its size only affects batching.
@@ -21,11 +27,17 @@ const CHANGE_QUEUE_LEN: usize = 64;
 /// With less output than this still to send, a job's result comes soon enough on any link.
 const MIN_BACKLOG_TO_OVERTAKE: u64 = 64 << 10;
 
+/// A job is reported as running only after this long. Storing that takes a console about as long as
+/// a short command takes, whose result would wait behind it.
+const START_REPORT_DELAY: Duration = Duration::from_millis(10);
+
 /// The jobs that one connection reports on. Those with events are served round-robin.
 pub struct Streams {
     streams: HashMap<Id, JobStream>,
     /// The jobs that have events to send.
     ready: VecDeque<Id>,
+    /// The jobs that have just started, each with the time to report that.
+    starting: VecDeque<(Instant, Id)>,
     change_sender: mpsc::Sender<Id>,
     changes: mpsc::Receiver<Id>,
 }
@@ -36,6 +48,7 @@ struct JobStream {
     offset: u64,
     /// The job as the console last saw it.
     reported: Option<Job>,
+    report_start_at: Option<Instant>,
     is_ready: bool,
     /// The console has rejected the output, and wants only the result.
     is_rejected: bool,
@@ -47,7 +60,13 @@ struct JobStream {
 impl Streams {
     pub fn new() -> Self {
         let (change_sender, changes) = mpsc::channel(CHANGE_QUEUE_LEN);
-        Self { streams: HashMap::new(), ready: VecDeque::new(), change_sender, changes }
+        Self {
+            streams: HashMap::new(),
+            ready: VecDeque::new(),
+            starting: VecDeque::new(),
+            change_sender,
+            changes,
+        }
     }
 
     /// Starts a job's stream at an offset that the console has stored, unless it has started.
@@ -61,6 +80,7 @@ impl Streams {
             job,
             offset,
             reported: None,
+            report_start_at: None,
             is_ready: false,
             is_rejected: false,
             is_overdue: false,
@@ -71,7 +91,14 @@ impl Streams {
 
     /// Waits for a job that needs a [`refresh`](Self::refresh).
     pub async fn changed(&mut self) -> Id {
-        self.changes.recv().await.expect("this holds a sender")
+        let started = async {
+            sleep_until(self.starting.front()?.0).await;
+            self.starting.pop_front()
+        };
+        tokio::select! {
+            Some((_, id)) = started => id,
+            id = self.changes.recv() => id.expect("this holds a sender"),
+        }
     }
 
     /// Queues whatever the console has not been told of a job.
@@ -84,8 +111,15 @@ impl Streams {
             self.ready.push_back(id.clone());
         }
         let ended = job.status.is_final();
+        let was_queued = stream.reported.as_ref().is_some_and(|it| it.status == Status::Queued);
+        let has_started = was_queued && job.status == Status::Running;
+        if has_started && stream.report_start_at.is_none() {
+            let at = *stream.report_start_at.insert(Instant::now() + START_REPORT_DELAY);
+            self.starting.push_back((at, id.clone()));
+        }
         let due = match ended && has_events {
             true => (stream_end - stream.offset >= MIN_BACKLOG_TO_OVERTAKE).then(|| as_ending(job)),
+            false if has_started && stream.report_start_at > Some(Instant::now()) => None,
             false => Some(job),
         };
         if let Some(job) = due.filter(|job| stream.reported.as_ref() != Some(job)) {
@@ -101,8 +135,8 @@ impl Streams {
         }
     }
 
-    pub fn has(&self, id: &Id) -> bool {
-        self.streams.contains_key(id)
+    pub fn job(&self, id: &Id) -> Option<&JobHandle> {
+        self.streams.get(id).map(|stream| &stream.job)
     }
 
     pub fn have_events(&self) -> bool {

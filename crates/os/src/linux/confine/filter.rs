@@ -53,12 +53,14 @@ mod old {
         SYS_futimesat,
     ];
     pub const ENTRIES: &[c_long] = &[SYS_mkdir, SYS_rmdir, SYS_unlink];
+    pub const WATCHES: &[c_long] = &[SYS_inotify_init];
 }
 #[cfg(not(target_arch = "x86_64"))]
 mod old {
     pub const OPEN: &[libc::c_long] = &[];
     pub const CHANGES: &[libc::c_long] = &[super::RENAMEAT];
     pub const ENTRIES: &[libc::c_long] = &[];
+    pub const WATCHES: &[libc::c_long] = &[];
 }
 /// Its number on 64-bit ARM, for which libc does not name it.
 pub const RENAMEAT: c_long = cfg_select! {
@@ -201,7 +203,10 @@ fn without_namespaces(abi: i64) -> Table {
             notify(),
         ),
         (SHARED_IPC.into(), fail(EPERM)),
-        (vec![libc::SYS_inotify_add_watch], notify()),
+        (
+            [&[libc::SYS_inotify_init1, libc::SYS_inotify_add_watch], old::WATCHES].concat(),
+            notify(),
+        ),
         (vec![libc::SYS_fanotify_init], fail(EPERM)),
         (SCHEDULING.into(), if_in(0, &[0], allow(), notify())),
         (vec![libc::SYS_socket], by_family(local(notify()), notify(), netlink)),

@@ -1,7 +1,7 @@
 //! The sandbox's first process. It builds the sandbox, starts the command, and reaps orphans.
 
 use std::{
-    io::{self, PipeWriter, Write},
+    io::{self, PipeWriter},
     net::Shutdown,
     os::{
         fd::AsFd,
@@ -18,7 +18,9 @@ use rustix::{
     thread::CapabilitySet,
 };
 
-use super::{close_stdio, filter, keep_capabilities, landlock, mounts, network, setup, signals};
+use super::{
+    close_stdio, filter, keep_capabilities, landlock, mounts, network, setup, signals, status,
+};
 use crate::{
     confine::{Backend, Helper, StartError},
     unix::{descendants, descriptors, pty},
@@ -29,7 +31,7 @@ const NOT_STARTED: i32 = 127;
 /// What the kernel sends when the broker has died.
 const BROKER_DIED: Signal = Signal::POWER;
 
-pub fn main(helper: &Helper, broker: &UnixStream, mut status_pipe: &PipeWriter) -> ! {
+pub fn main(helper: &Helper, broker: &UnixStream, status_pipe: &PipeWriter) -> ! {
     let (mut command, inbound) = prepare(helper.backend, broker)
         .unwrap_or_else(|error| give_up(helper, StartError::Sandbox(error), status_pipe));
     let child = command.spawn();
@@ -46,8 +48,8 @@ pub fn main(helper: &Helper, broker: &UnixStream, mut status_pipe: &PipeWriter) 
         match signals::next() {
             Signal::CHILD => loop {
                 match rustix::process::wait(WaitOptions::NOHANG) {
-                    Ok(Some((pid, status))) if pid == leader => {
-                        let _ = status_pipe.write_all(&status.as_raw().to_ne_bytes());
+                    Ok(Some((pid, ended))) if pid == leader => {
+                        status::write(status_pipe, ended.as_raw());
                         if !helper.is_supervised {
                             end_all(helper.backend);
                         }
@@ -106,9 +108,9 @@ fn prepare(backend: Backend, broker: &UnixStream) -> io::Result<(Command, Option
     Ok((command, inbound))
 }
 
-fn give_up(helper: &Helper, error: StartError, mut status_pipe: &PipeWriter) -> ! {
+fn give_up(helper: &Helper, error: StartError, status_pipe: &PipeWriter) -> ! {
     (helper.start_failed)(error);
-    let _ = status_pipe.write_all(&(NOT_STARTED << 8).to_ne_bytes());
+    status::write(status_pipe, NOT_STARTED << 8);
     process::exit(NOT_STARTED)
 }
 

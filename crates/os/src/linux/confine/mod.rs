@@ -4,9 +4,7 @@
 //!   their arguments, and it makes them in the command's place.
 //! - The *init* is the broker's child. It builds the sandbox, starts the command and reaps orphans.
 //!
-//! A supervised command has a third process above them, which exits as soon as the command has.
-//!
-//! All three start, and build what every sandbox has, while the caller still works the rules out.
+//! Both start, and build what every sandbox has, while the caller still works the rules out.
 
 mod broker;
 mod filter;
@@ -16,15 +14,13 @@ mod mounts;
 mod network;
 mod setup;
 mod signals;
+pub(super) mod status;
 
 use std::{
     fs,
-    io::{self, PipeWriter, Read},
+    io::{self, PipeWriter},
     ops::Range,
-    os::{
-        fd::AsRawFd,
-        unix::{net::UnixStream, process::ExitStatusExt},
-    },
+    os::{fd::AsRawFd, unix::net::UnixStream},
     process::ExitStatus,
 };
 
@@ -41,26 +37,13 @@ pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::
         return Err(io::Error::other("the sandbox is for x86-64 and 64-bit ARM"));
     }
     signals::block_all();
-    let (mut statuses, status_pipe) = io::pipe()?;
-    let mut read_status = move || {
-        let mut raw = [0; 4];
-        statuses.read_exact(&mut raw).ok().map(|()| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
-    };
-    let killed = ExitStatus::from_raw(libc::SIGKILL);
-    if helper.is_supervised
-        && let Some(broker) = fork(0)?
-    {
-        drop(status_pipe);
-        close_stdio();
-        return Ok(read_status().unwrap_or_else(|| {
-            // So a start that has failed leaves no process.
-            let _ = rustix::process::waitpid(Some(broker), WaitOptions::empty());
-            killed
-        }));
+    if helper.is_supervised {
+        return run_broker(helper, load, &status::inherited()?).map(|()| ExitStatus::default());
     }
+    let (statuses, status_pipe) = io::pipe()?;
     run_broker(helper, load, &status_pipe)?;
     drop(status_pipe);
-    Ok(if helper.is_supervised { ExitStatus::default() } else { read_status().unwrap_or(killed) })
+    Ok(status::read_blocking(statuses))
 }
 
 /// Starts the init, and serves the command until the init has exited.
@@ -91,14 +74,10 @@ fn run_broker(
     // namespace, the one that it keeps covers only the command's processes.
     let kept = if namespaces == 0 { CapabilitySet::empty() } else { CapabilitySet::SYS_PTRACE };
     let serve = || {
-        let instruct = || {
-            let Confined { rules, command, guard } = load()?;
-            setup::send(&ours, &rules, &command).map(|()| (rules, guard))
-        };
-        let ((rules, guard), name_server) = match helper.backend.has_mounts() {
-            true => network::create_during(&ours, instruct).map(|it| (it.0, Some(it.1)))?,
-            false => (instruct()?, None),
-        };
+        let Confined { rules, command, guard } = load()?;
+        setup::send(&ours, &rules, &command)?;
+        let name_server =
+            helper.backend.has_mounts().then(|| network::create(&ours)).transpose()?;
         keep_capabilities(kept)?;
         broker::start(rules, guard, init, name_server, &ours)
     };
@@ -164,11 +143,15 @@ fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
 }
 
 /// Locks or unlocks some bytes for one open file, and waits if another has them.
-#[expect(unsafe_code, reason = "rustix locks only whole files")]
 pub fn set_range_lock(file: &fs::File, range: &Range<i64>, is_locked: bool) -> io::Result<()> {
+    lock_range(file, range, if is_locked { libc::F_WRLCK } else { libc::F_UNLCK })
+}
+
+#[expect(unsafe_code, reason = "rustix locks only whole files")]
+fn lock_range(file: &impl AsRawFd, range: &Range<i64>, kind: libc::c_int) -> io::Result<()> {
     // SAFETY: zeros are a valid structure.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
-    lock.l_type = if is_locked { libc::F_WRLCK } else { libc::F_UNLCK } as _;
+    lock.l_type = kind as _;
     lock.l_start = range.start as _;
     lock.l_len = (range.end - range.start) as _;
     loop {

@@ -27,34 +27,29 @@ const SECOND_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 2);
 /// A server whose backlog is full, or a command that is frozen, does not answer.
 const INBOUND_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Makes the namespace, while this thread does something else. Then it sends the namespace to the init,
-/// and returns the name server's socket in it.
+/// Makes the namespace, sends it to the init, and returns the name server's socket in it.
 ///
 /// This takes about as long as the init's mounts do, so the broker does it meanwhile.
 #[expect(unsafe_code, reason = "rustix marks unshare so, for flags that are not used here")]
-pub fn create_during<T>(
-    init: &UnixStream,
-    other: impl FnOnce() -> io::Result<T>,
-) -> io::Result<(T, UdpSocket)> {
+pub fn create(init: &UnixStream) -> io::Result<UdpSocket> {
     let create = || {
         // SAFETY: the table of descriptors is not unshared.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }
             .map_err(context("namespaces are not allowed"))?;
-        io::Result::Ok((set_up_loopback()?, File::open("/proc/thread-self/ns/net")?))
+        let (name_server, namespace) =
+            (set_up_loopback()?, File::open("/proc/thread-self/ns/net")?);
+        // An init that is gone has said why.
+        let _ = descriptors::send(init, namespace.as_fd());
+        Ok(name_server)
     };
     // No thread can return to the machine's network, so this one ends.
     thread::scope(|scope| {
         let creating = thread::Builder::new().spawn_scoped(scope, create)?;
-        let done = other();
-        let created = creating.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        let (done, (name_server, namespace)) = (done?, created?);
-        // An init that is gone has said why.
-        let _ = descriptors::send(init, namespace.as_fd());
-        Ok((done, name_server))
+        creating.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
 
-/// Moves the init into the namespace that [`create_during`] has made.
+/// Moves the init into the namespace that [`create`] has made.
 pub fn enter(broker: &UnixStream) -> io::Result<()> {
     let namespace = descriptors::receive(broker).ok_or(io::ErrorKind::BrokenPipe)?;
     let kind = Some(LinkNameSpaceType::Network);

@@ -66,6 +66,7 @@ struct Broker {
     terminals: open::Terminals,
     sockets: sockets::Sockets,
     resolvers: names::Resolvers,
+    instances: watches::Instances,
 }
 
 /// Whose a path is.
@@ -110,6 +111,7 @@ pub fn start(
         terminals: Default::default(),
         sockets: sockets::Sockets::new(),
         resolvers: Default::default(),
+        instances: Default::default(),
     };
     spawn(move || broker.serve())?;
     Ok(drafts)
@@ -138,6 +140,9 @@ impl Broker {
             libc::SYS_socket => self.socket(caller, a as i32, b as i32, c as i32),
             libc::SYS_connect => self.connect(caller, a as i32, b, c as u32),
             libc::SYS_listen => self.listen(caller, a as i32, b as i32),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_inotify_init => self.create_instance(0),
+            libc::SYS_inotify_init1 => self.create_instance(a as u32),
             libc::SYS_inotify_add_watch => self.add_watch(caller, a as i32, b, c as u32),
             libc::SYS_sendto => self.send_to(caller, a as i32, e, f as u32),
             libc::SYS_recvfrom => self.name_sender(caller, a as i32, || Ok(e)),

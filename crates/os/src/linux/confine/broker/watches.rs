@@ -1,18 +1,52 @@
 //! Watching files with inotify. Landlock does not cover it, and it tells the names in a folder.
+//!
+//! The broker adds each watch itself, so it needs the caller's inotify instance. Where it may not
+//! duplicate a descriptor, it makes each instance and keeps a copy.
 
-use rustix::{
-    fs::inotify::{self, WatchFlags},
-    io::{Errno, Result},
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    os::fd::OwnedFd,
+    path::Path,
 };
 
-use super::{Broker, Caller, Reply};
-use crate::confine::Access;
+use rustix::{
+    fs::inotify::{self, CreateFlags, WatchFlags},
+    io::{Errno, Result},
+    process::Pid,
+};
+
+use super::{Broker, Caller, Reply, errno};
+use crate::{confine::Access, linux::confine::lock_range, unix::descendants};
+
+const MAX_KNOWN_DESCRIPTORS: usize = 1024;
+
+/// The broker's copies. All instances have the same inode, so each is marked by a lock on one byte,
+/// which `/proc` shows for its descriptors. The kernel's limit for each user bounds their number.
+#[derive(Default)]
+pub struct Instances {
+    by_mark: HashMap<i64, OwnedFd>,
+    last_mark: i64,
+    /// Marks by process and descriptor, since reading one takes time for each watch that there is.
+    known: HashMap<(u32, i32), i64>,
+}
 
 impl Broker {
+    pub(super) fn create_instance(&mut self, flags: u32) -> Result<Reply> {
+        if self.sockets.can_duplicate() {
+            return Ok(Reply::Continue);
+        }
+        self.instances.drop_closed(self.init);
+        let flags = CreateFlags::from_bits_retain(flags);
+        let file = inotify::init(flags | CreateFlags::CLOEXEC)?;
+        self.instances.keep(rustix::io::fcntl_dupfd_cloexec(&file, 0)?)?;
+        Ok(Reply::File { file, closes_on_exec: flags.contains(CreateFlags::CLOEXEC) })
+    }
+
     pub(super) fn add_watch(
-        &self,
+        &mut self,
         caller: &Caller,
-        instance: i32,
+        number: i32,
         address: u64,
         flags: u32,
     ) -> Result<Reply> {
@@ -23,11 +57,63 @@ impl Broker {
         if *self.rules.access(&file.path()?) == Access::Hidden {
             return Err(Errno::ACCESS);
         }
-        // A container can keep the broker from the caller's descriptors, and builds need watches.
-        if !self.sockets.can_duplicate() {
-            return if entry.is_redirected { Err(Errno::ACCESS) } else { Ok(Reply::Continue) };
-        }
-        let flags = flags - WatchFlags::DONT_FOLLOW;
-        inotify::add_watch(caller.duplicate(instance)?, file.name(), flags).map(Reply::Number)
+        let instance = match self.sockets.can_duplicate() {
+            true => &caller.duplicate(number)?,
+            false => self.instances.find(caller, number)?,
+        };
+        inotify::add_watch(instance, file.name(), flags - WatchFlags::DONT_FOLLOW)
+            .map(Reply::Number)
     }
+}
+
+impl Instances {
+    fn keep(&mut self, instance: OwnedFd) -> Result<()> {
+        self.last_mark += 1;
+        lock_range(&instance, &(self.last_mark..self.last_mark + 1), libc::F_RDLCK)
+            .map_err(errno)?;
+        self.by_mark.insert(self.last_mark, instance);
+        // The new one may get the number of one that was closed.
+        self.known.clear();
+        Ok(())
+    }
+
+    fn find(&mut self, caller: &Caller, number: i32) -> Result<&OwnedFd> {
+        let process = caller.proc_path("");
+        if !is_instance(process.as_ref(), number) {
+            return Err(Errno::INVAL);
+        }
+        if self.known.len() >= MAX_KNOWN_DESCRIPTORS {
+            self.known.clear();
+        }
+        let key = (caller.process()?, number);
+        let mark = self.known.get(&key).copied().or_else(|| mark_of(process.as_ref(), number));
+        self.known.extend(mark.map(|mark| (key, mark)));
+        mark.and_then(|mark| self.by_mark.get(&mark)).ok_or(Errno::INVAL)
+    }
+
+    /// Frees the instances that none of the command's processes has, with their watches.
+    fn drop_closed(&mut self, init: Pid) {
+        if self.by_mark.is_empty() {
+            return;
+        }
+        let Ok(processes) = descendants::find(|process| process.pid == init) else { return };
+        let mut open = HashSet::new();
+        for process in processes.iter().map(|it| Path::new("/proc").join(it.pid.to_string())) {
+            let entries = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+            let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let instances = numbers.filter(|&number| is_instance(&process, number));
+            open.extend(instances.filter_map(|number| mark_of(&process, number)));
+        }
+        self.by_mark.retain(|mark, _| open.contains(mark));
+    }
+}
+
+fn is_instance(process: &Path, number: i32) -> bool {
+    fs::read_link(process.join(format!("fd/{number}"))).is_ok_and(|it| it == *"anon_inode:inotify")
+}
+
+fn mark_of(process: &Path, number: i32) -> Option<i64> {
+    let details = fs::read_to_string(process.join(format!("fdinfo/{number}"))).ok()?;
+    let lock = details.lines().find(|line| line.starts_with("lock:") && line.contains("OFDLCK"))?;
+    lock.rsplit(' ').next()?.parse().ok()
 }
