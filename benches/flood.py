@@ -7,6 +7,7 @@ import re
 import shutil
 import statistics
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -86,6 +87,7 @@ def flood(binary: Path, work: Path) -> list[Row]:
     wait_for("output from every job", lambda: all(_received(it) for it in followers))
     with ThreadPoolExecutor() as pool:
         spooled, early = pool.submit(agent.wait_until_spooled), list[float]()
+        slowest_sync = pool.submit(_slowest_sync, folder, spooled.done)
         while not early or not spooled.done():
             early.append(agent.time_verb("jobs.get", random.choice(quiet)))
         spooled.result()
@@ -110,7 +112,10 @@ def flood(binary: Path, work: Path) -> list[Row]:
     shutil.rmtree(folder)
 
     unit, quick = "round trips", f"under {ROUND_TRIPS} round trips"
-    rows = [Row("A verb on the idle slow link, median", unit, unloaded)]
+    rows = [
+        Row("A verb on the idle slow link, median", unit, unloaded),
+        Row("The floor: a small sync while 2 GB spools, slowest", unit, slowest_sync.result()),
+    ]
     for name, times in (
         ("A verb while a flood spools 2 GB", early),
         ("A verb in a flood", verbs),
@@ -128,6 +133,19 @@ def flood(binary: Path, work: Path) -> list[Row]:
         Row("Share of the link used in a flood", "%", full, None, target, full >= FULL_PERCENT),
         Row("Share of the link that reached followers as output", "%", useful),
     ]
+
+
+def _slowest_sync(folder: Path, is_over: Callable[[], bool]) -> float:
+    """In round trips. A verb waits for two of the console's, on the same disk."""
+    slowest = 0.0
+    with (folder / "synced").open("wb", buffering=0) as file:
+        while not is_over():
+            start = time.perf_counter()
+            os.pwrite(file.fileno(), os.urandom(128), 0)
+            os.fdatasync(file.fileno())
+            slowest = max(slowest, time.perf_counter() - start)
+            time.sleep(ROUND_TRIP_SECONDS / 2)
+    return slowest / ROUND_TRIP_SECONDS
 
 
 def _follow(agent: AcAgent, job: str, folder: Path) -> Daemon:

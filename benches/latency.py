@@ -20,8 +20,8 @@ from workloads import medians, time_command, time_true
 LONE_WARM_UP, LONE_ROUNDS, PAUSE_SECONDS = 1, 21, 1.1
 # Each permission, with the multiple of ssh's time that it may take.
 PERMISSIONS = {"workspace_write": 1.5, "full_access": 1}
-# The client, the supervisor and the command. The console syncs 3 times, and the machine 4.
-PROGRAMS, SYNCS = 3, 7
+# The client, the supervisor and the command. The console syncs twice, and the machine 4 times.
+PROGRAMS, SYNCS = 3, 6
 DISTANT_ROUNDS, ROUND_TRIPS = 21, 3.3
 CLIENTS, JOBS_PER_CLIENT, CROWD_ROUNDS, SHARE_OF_SSH = 20, 20, 3, 0.7
 
@@ -96,10 +96,10 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
             done = len(list(pool.map(lambda _: once(), range(CLIENTS * JOBS_PER_CLIENT))))
         return done / (time.perf_counter() - start)
 
-    wrapped = agent.directly(*bubblewrap(agent.repos), "true")
+    wrapped = ssh.client(*map(str, bubblewrap(folder)), "true")
     work: list[Callable[[], float]] = [
         partial(time_true, ssh),
-        partial(time_command, wrapped, agent.agent_env),
+        partial(time_command, wrapped, ssh.env),
         *map(job, PERMISSIONS),
     ]
     theirs, floor, *ours = medians(0, CROWD_ROUNDS, *(partial(rate, it) for it in work))
@@ -110,7 +110,7 @@ def from_many_clients(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     for permission, jobs in zip(PERMISSIONS, ours, strict=True):
         name = f"Jobs at `{permission}` from {CLIENTS} clients"
         rows.append(Row(name, "a second", jobs, theirs, target, jobs >= theirs * SHARE_OF_SSH))
-    return [*rows, Row("The floor: `true` in bubblewrap, with no agent", "a second", floor)]
+    return [*rows, Row("The floor: ssh, with each `true` in bubblewrap", "a second", floor)]
 
 
 def _time_floor(folder: Path) -> float:

@@ -28,7 +28,7 @@ import verbs
 from ac_agent import AcAgent
 from openssh import OpenSsh
 from report import Row
-from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, medians, time_cat, time_copy
+from workloads import FILE_MB, FRESH_SECONDS, Worker, lines_file, medians, time_cat, time_copies
 
 THROUGHPUT_RUNS = 5
 SETTLE_SECONDS, IDLE_SECONDS = 15, 30
@@ -60,11 +60,11 @@ class Bench:
 def throughput(bench: Bench) -> list[Row]:
     path = lines_file()
     cats = (partial(time_cat, it, path) for it in bench.workers)
-    times = medians(0, THROUGHPUT_RUNS, *cats, partial(time_copy, path, bench.work))
+    times = medians(0, THROUGHPUT_RUNS, *cats, partial(time_copies, path, bench.work))
     ours, ssh, floor = (FILE_MB / seconds for seconds in times)
     return [
         Row("Throughput", "MB/s", ours, ssh, "ssh's rate or better", ours >= ssh),
-        Row("The floor: copying those bytes to a new file, and syncing it", "MB/s", floor),
+        Row("The floor: storing those bytes at both ends, and syncing one", "MB/s", floor),
     ]
 
 

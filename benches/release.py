@@ -61,15 +61,17 @@ def trace(program: Path) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="ac-agent-release-", dir="/var/tmp") as name:
         folder = Path(name)
         tracer = Tracer(program, folder / "traced")
-        by_arguments = tracer.run(partial(_work, folder / "traced", folder))
+        ran = tracer.run(partial(_work, folder / "traced", folder))
     users: dict[str, set[int]] = defaultdict(set)
+    for argv, function in ran:
+        for number, start in enumerate(PROCESSES):
+            if argv[: len(start)] == start:
+                users[function].add(number)
     for number, start in enumerate(PROCESSES):
-        ran = [names for argv, names in by_arguments.items() if argv[: len(start)] == start]
-        if not ran:
+        if not any(number in it for it in users.values()):
             raise BenchError(f"no `ac-agent {' '.join(start)}` has run")
-        for function in set().union(*ran):
-            users[function].add(number)
-    return sorted(users, key=lambda function: (_gray_rank(users[function]), function))
+    # Within a group they stay in the order of their first use, so a job's path is compact.
+    return sorted(users, key=lambda function: _gray_rank(users[function]))
 
 
 def _gray_rank(users: set[int]) -> list[bool]:

@@ -49,8 +49,8 @@ class Tracer:
         copy.write_bytes(patched)
         copy.chmod(0o755)
 
-    def run(self, work: Callable[[], None]) -> dict[tuple[str, ...], set[str]]:
-        """Calls `work` in a child. Gives the functions that ran, by the program's arguments."""
+    def run(self, work: Callable[[], None]) -> list[tuple[tuple[str, ...], str]]:
+        """Calls `work` in a child. Gives each process's arguments and functions, as they ran."""
         wait, go = os.pipe()
         if not (child := os.fork()):
             os.close(go)
@@ -60,7 +60,7 @@ class Tracer:
         os.write(go, b".")
         os.close(go)
         os.close(wait)
-        functions: dict[tuple[str, ...], set[str]] = defaultdict(set)
+        functions: list[tuple[tuple[str, ...], str]] = []
         while True:
             pid, status = os.waitpid(-1, ALL_THREADS)
             if pid == child and not os.WIFSTOPPED(status):
@@ -73,7 +73,8 @@ class Tracer:
             passed_on = 0 if is_event else os.WSTOPSIG(status)
             if passed_on == signal.SIGTRAP:
                 with suppress(*procfs.GONE):
-                    functions[tuple(procfs.arguments(pid))].update(self._remove_breakpoint(pid))
+                    names, argv = self._remove_breakpoint(pid), tuple(procfs.arguments(pid))
+                    functions += [(argv, name) for name in names]
                 passed_on = 0
             _ptrace(CONT, pid, 0, passed_on)
 

@@ -75,11 +75,15 @@ def time_cat(worker: Worker, path: Path, copies: int = 1) -> float:
     return seconds
 
 
-def time_copy(path: Path, folder: Path) -> float:
-    """Seconds to store a file's bytes. The copy stays, as a job's log does."""
-    copy = ["dd", f"if={path}", f"of={folder}/copy-{time.monotonic_ns()}", "bs=1M"]
+def time_copies(path: Path, folder: Path) -> float:
+    """Seconds to store a file's bytes twice at once, and sync one copy. Both stay, as logs do."""
+    copy = ["dd", f"if={path}", "bs=1M", "status=none"]
+    name = f"of={folder}/copy-{time.monotonic_ns()}"
     start = time.perf_counter()
-    subprocess.run([*copy, "conv=fdatasync", "status=none"], check=True)
+    with subprocess.Popen([*copy, f"{name}-unsynced"]) as unsynced:
+        subprocess.run([*copy, name, "conv=fdatasync"], check=True)
+    if unsynced.returncode:
+        raise BenchError(f"dd exited with {unsynced.returncode}")
     return time.perf_counter() - start
 
 
