@@ -243,10 +243,12 @@ fn what_the_owner_and_a_job_do_side_by_side_is_all_kept() {
 
 #[test]
 fn a_jobs_commit_never_undoes_one_that_the_owner_has_made_meanwhile() {
+    // As a job does that writes many objects. An overlay then hides the owner's new ones.
+    const FILL_OBJECTS: &str = "printf '.git/objects/%02x ' $(seq 0 255) | xargs mkdir -p";
     on_each("", |machine| {
         let said = meanwhile(
             machine,
-            ["echo p > p; git add p", "git commit --allow-empty -qm job"],
+            [&format!("{FILL_OBJECTS}; echo p > p; git add p"), "git commit --allow-empty -qm job"],
             "echo q > q; git add q; git commit -qm owner",
         );
         assert_eq!(

@@ -26,6 +26,10 @@ pub struct Rules {
     pub shared_memory: PathBuf,
     /// A folder on the overlays' disk, for their working files. The caller removes it afterwards.
     pub overlay_work: PathBuf,
+    /// Files below an overlay that the command finds as they were at its start, even if their owner
+    /// replaces them.
+    #[serde(default)]
+    pub pinned: Vec<PathBuf>,
     /// The file of the [`TreeLock`](super::TreeLock) under which the owner's folders are changed.
     /// Commands that share a folder must name the same one.
     pub lock_file: Option<PathBuf>,
@@ -68,6 +72,7 @@ impl Rules {
             paths: BTreeMap::new(),
             shared_memory,
             overlay_work: PathBuf::new(),
+            pinned: Vec::new(),
             lock_file: None,
             network_block: None,
             inbound: None,

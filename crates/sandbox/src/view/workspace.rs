@@ -78,6 +78,9 @@ impl View<'_> {
             Backend::Namespaces => {
                 paths.insert(pointer, Access::Read);
                 paths.insert(common.clone(), Access::Overlay(self.places.session.join(GIT_LAYER)));
+                // The overlay may not show new objects, so the job must not find its branch at one.
+                self.rules.pinned.extend([own.join("HEAD"), common.join("packed-refs")]);
+                self.rules.pinned.extend(branch.iter().map(|it| common.join(it)));
             }
             Backend::Landlock => drop(paths.insert(common.clone(), Access::Write)),
             Backend::Seatbelt => {

@@ -68,7 +68,10 @@ pub fn enter(root: OwnedFd, rules: &Rules) -> io::Result<()> {
     covers.iter().chain([&view.root]).try_for_each(|it| make_read_only(it, false))?;
     rustix::process::fchdir(&view.root)?;
     rustix::process::pivot_root(".", ".").map_err(context("the root cannot be changed"))?;
-    Ok(mount::unmount(".", UnmountFlags::DETACH)?)
+    mount::unmount(".", UnmountFlags::DETACH)?;
+    // An overlay keeps what it has found at a path for as long as that is open.
+    rules.pinned.iter().flat_map(|path| open(CWD, path)).for_each(std::mem::forget);
+    Ok(())
 }
 
 impl View<'_> {
