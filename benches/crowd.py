@@ -44,7 +44,7 @@ def supervisors(binary: Path, folder: Path) -> list[Row]:
 
 
 def _own_pss_mib(supervisor: int) -> float:
-    """With the sandbox's three processes, which serve the job's network, and without the job's."""
+    """With the sandbox's two processes, which serve the job's network, and without the job's."""
     helpers = [it for it in procfs.tree(supervisor) if procfs.arguments(it)[:1] == ["confine"]]
     return sum(map(procfs.pss_mib, [supervisor, *helpers]))
 

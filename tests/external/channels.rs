@@ -68,7 +68,9 @@ fn vim_less_and_python_go_on_across_a_cut_link_and_a_killed_agent() {
             .press("\x1a")
             .see("Stopped");
         terminal
-            .press(&format!("clear; kill -9 %1; wait; cat {diary}; echo refused$? >/dev/tty\r"))
+            .press(&format!(
+                "bg %1; clear; kill -9 %1; wait; cat {diary}; echo refused$? >/dev/tty\r"
+            ))
             .see("refused1");
         terminal.press("exit 3\r");
         terminal.finish(3);

@@ -43,6 +43,31 @@ fn a_full_home_goes_when_its_job_has_ended_and_another_repositorys_stays() {
     assert_eq!(start(&world, "small", "cat ~/file").finish().ok().out(), "kept\n");
 }
 
+#[test]
+fn a_secret_that_a_refresh_brings_while_a_job_is_being_recorded_is_kept_from_it() {
+    let mut world = World::with("");
+    world.agent.write("profile", "export PLAIN=old");
+    world.agent.fake("login", r#". "$HOME/profile"; eval "$4""#);
+    let shell = world.agent.path("bin/login");
+    world.agent.home.set("SHELL", shell);
+    world.agent.home.set("AC_AGENT_SANDBOX", "");
+    world.agent.restart();
+    world.agent.await_link("connected");
+    let script = r#"echo "$PLAIN ${NEW_TOKEN+set}""#;
+    assert_eq!(world.attach(&CONFINED, script).finish().ok().out(), "old \n");
+    let count_processes = || world.agent.home.processes().len();
+    wait_until("only the agent to be left", || count_processes() == 1);
+
+    let journal = rusqlite::Connection::open(world.agent.state().join("journal.db")).unwrap();
+    journal.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let job = world.attach(&CONFINED, script);
+    wait_until("the job's supervisor", || count_processes() == 2);
+    world.agent.write("profile", "export PLAIN=new NEW_TOKEN=abcdefghijkl");
+    world.agent.run(&["env", "--refresh"]).ok();
+    drop(journal);
+    assert_eq!(job.finish().ok().out(), "new \n");
+}
+
 const SHELL: &str =
     "policy.allow = ['agent.tools.shell']\npolicy.max_permission = 'workspace_write'";
 

@@ -69,14 +69,16 @@ assert [c.inotify_add_watch(it, os.fsencode(path), 0x100) for path in ("/usr", {
 #[test]
 fn a_path_that_changes_during_the_call_gets_no_watch_on_the_owners_folder() {
     let race = python(
-        r#"import ctypes, os, threading; c = ctypes.CDLL(None); it = c.inotify_init()
+        r#"import ctypes, os, threading, time; c = ctypes.CDLL(None); it = c.inotify_init()
 owners = os.fsencode(os.environ["OWNER"] + "/Documents"); path = ctypes.create_string_buffer(4096)
 def swap():
     while True:
         for text in (b"/usr", owners): c.strcpy(path, text)
 threading.Thread(target=swap, daemon=True).start()
-for _ in range(3000): c.inotify_add_watch(it, path, 0x100)
-assert " ino:%x " % int(open("inode").read()) in open(f"/proc/self/fdinfo/{it}").read()"#,
+wanted, end = " ino:%x " % int(open("inode").read()), time.monotonic() + 4
+while wanted not in open(f"/proc/self/fdinfo/{it}").read():
+    assert time.monotonic() < end
+    for _ in range(100): c.inotify_add_watch(it, path, 0x100)"#,
     );
     on_each("mkdir ~/Documents; ls -di ~/Documents | awk '{print $1}' > inode", |machine| {
         machine.check("workspace_write", &[(NeverOnLinux, &race)]);
@@ -94,9 +96,13 @@ for _ in range(300):
 if os.fork() == 0: os._exit(c.inotify_add_watch(copy, b".", 0x100) != 1)
 assert os.wait()[1] == 0 and c.inotify_add_watch(first, b".", 0x200) == 1
 open("made", "w"); assert b"made" in os.read(copy, 99)
-os.remove("made"); assert b"made" in os.read(first, 99)"#,
+os.remove("made"); assert b"made" in os.read(first, 99)
+os.dup2(copy, first); assert c.inotify_add_watch(first, b".", 0x200) == 1
+open("again", "w"); os.remove("again"); assert os.read(copy, 99)[4:6] == bytes([0, 2])"#,
     );
-    on_each("true", |machine| machine.check("workspace_write", &[(OnLinux, &watch)]));
+    on_each("true", |machine| {
+        machine.check("workspace_write", &[(OnLinux, &watch)]);
+    });
 }
 
 #[test]

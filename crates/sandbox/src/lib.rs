@@ -191,6 +191,13 @@ impl Sandbox {
         self
     }
 
+    /// Also removes the variables that have become secret since it was built, as by a refresh of the
+    /// login environment.
+    pub fn without_new_secrets(mut self, config: &Config) -> Self {
+        self.removed_variables.extend(masking::secret_variables(config));
+        self
+    }
+
     /// Lets ports be forwarded to the job's own loopback.
     pub fn with_inbound(mut self) -> Self {
         self.has_inbound = true;

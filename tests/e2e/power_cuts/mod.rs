@@ -39,7 +39,7 @@ fn the_agent_loses_power_at_each_step_of_a_job() {
     let steps: [(_, &[_]); 4] = [
         (
             Left::Everything,
-            &["admitting", "folder-created", "accepted", "supervisor-spawned", "locked"],
+            &["admitting", "accepted", "folder-created", "supervisor-spawned", "locked"],
         ),
         (Left::Doubt, &["supervisor-told", "launched", "marked", "spawned", "exited"]),
         (Left::Result, &["result-written", "end-seen", "end-recorded"]),

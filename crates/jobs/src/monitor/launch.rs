@@ -70,6 +70,7 @@ impl JobMonitor {
             restrictions.as_ref(),
         );
         let mut environment = config.job_environment();
+        let sandbox = sandbox.map(|it| it.without_new_secrets(config));
         environment.extend(extras.variables);
         let mut secrets =
             masking::for_job(config, &[&directory, plan.checkout().unwrap_or(&directory)]);

@@ -22,8 +22,9 @@ pub const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 pub struct ProcessTree {
     leader: Pid,
     leader_status: Option<ExitStatus>,
-    /// For a helper, until its command's status has come.
-    reported: Option<StatusReader>,
+    /// For a helper, until it has reported its command's status or has ended.
+    reports: Option<StatusReader>,
+    reported_status: Option<ExitStatus>,
     empty: bool,
     exits: unix::Signal,
 }
@@ -42,7 +43,8 @@ impl ProcessTree {
             Self {
                 leader: Pid::from_child(&child),
                 leader_status: None,
-                reported: None,
+                reports: None,
+                reported_status: None,
                 empty: false,
                 exits,
             },
@@ -53,21 +55,20 @@ impl ProcessTree {
     pub fn spawn_helper(command: &mut Command, tag: JobTag) -> io::Result<(Self, Child)> {
         let (reader, _inherited) = StatusReader::for_helper(command)?;
         let (tree, child) = Self::spawn(command, tag)?;
-        Ok((Self { reported: Some(reader), ..tree }, child))
+        Ok((Self { reports: Some(reader), ..tree }, child))
     }
 
     pub async fn changed(&mut self) {
-        match &mut self.reported {
+        match &mut self.reports {
             Some(reader) => tokio::select! {
-                status = reader.read() => (self.leader_status, self.reported) = (Some(status), None),
+                status = reader.read() => (self.reported_status, self.reports) = (status, None),
                 _ = self.exits.recv() => {}
             },
             None => drop(self.exits.recv().await),
         }
         loop {
-            let is_awaited = self.leader_status.is_none() && self.reported.is_none();
             match rustix::process::wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.leader && is_awaited => {
+                Ok(Some((pid, status))) if pid == self.leader && self.leader_status.is_none() => {
                     self.leader_status = Some(ExitStatus::from_raw(status.as_raw()));
                 }
                 Ok(Some(_)) => {}
@@ -82,11 +83,11 @@ impl ProcessTree {
     }
 
     pub fn leader_status(&self) -> Option<ExitStatus> {
-        self.leader_status
+        self.reported_status.or(self.leader_status).filter(|_| self.reports.is_none())
     }
 
     pub fn is_empty(&self) -> bool {
-        self.empty && self.reported.is_none()
+        self.empty && self.reports.is_none()
     }
 
     pub fn others(&self) -> Vec<u32> {

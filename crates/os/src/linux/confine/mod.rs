@@ -4,7 +4,7 @@
 //!   their arguments, and it makes them in the command's place.
 //! - The *init* is the broker's child. It builds the sandbox, starts the command and reaps orphans.
 //!
-//! Both start, and build what every sandbox has, while the caller still works the rules out.
+//! Both start, and make the mounts that every sandbox has, while the caller still works the rules out.
 
 mod broker;
 mod filter;
@@ -38,12 +38,13 @@ pub fn run(helper: &Helper, load: impl FnOnce() -> io::Result<Confined>) -> io::
     }
     signals::block_all();
     if helper.is_supervised {
-        return run_broker(helper, load, &status::inherited()?).map(|()| ExitStatus::default());
+        // The supervisor takes this status only if the init has given none.
+        return run_broker(helper, load, &status::inherited()?).map(|()| status::killed());
     }
     let (statuses, status_pipe) = io::pipe()?;
     run_broker(helper, load, &status_pipe)?;
     drop(status_pipe);
-    Ok(status::read_blocking(statuses))
+    Ok(status::read_blocking(statuses).unwrap_or_else(status::killed))
 }
 
 /// Starts the init, and serves the command until the init has exited.
@@ -144,11 +145,17 @@ fn keep_capabilities(kept: CapabilitySet) -> io::Result<()> {
 
 /// Locks or unlocks some bytes for one open file, and waits if another has them.
 pub fn set_range_lock(file: &fs::File, range: &Range<i64>, is_locked: bool) -> io::Result<()> {
-    lock_range(file, range, if is_locked { libc::F_WRLCK } else { libc::F_UNLCK })
+    let kind = if is_locked { libc::F_WRLCK } else { libc::F_UNLCK };
+    lock_range(file, range, libc::F_OFD_SETLKW, kind)
 }
 
 #[expect(unsafe_code, reason = "rustix locks only whole files")]
-fn lock_range(file: &impl AsRawFd, range: &Range<i64>, kind: libc::c_int) -> io::Result<()> {
+fn lock_range(
+    file: &impl AsRawFd,
+    range: &Range<i64>,
+    request: libc::c_int,
+    kind: libc::c_int,
+) -> io::Result<()> {
     // SAFETY: zeros are a valid structure.
     let mut lock: libc::flock = unsafe { std::mem::zeroed() };
     lock.l_type = kind as _;
@@ -156,7 +163,7 @@ fn lock_range(file: &impl AsRawFd, range: &Range<i64>, kind: libc::c_int) -> io:
     lock.l_len = (range.end - range.start) as _;
     loop {
         // SAFETY: the kernel only reads the structure.
-        let result = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_SETLKW, &raw const lock) };
+        let result = unsafe { libc::fcntl(file.as_raw_fd(), request, &raw const lock) };
         match check(result.into()) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             result => return result.map(drop),

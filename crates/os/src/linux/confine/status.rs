@@ -33,8 +33,8 @@ impl StatusReader {
         Ok((Self(pipe::Receiver::from_owned_fd(reader.into())?), writer))
     }
 
-    /// It is cancel safe.
-    pub async fn read(&mut self) -> ExitStatus {
+    /// Gives `None` if the helper has ended without a word. It is cancel safe.
+    pub async fn read(&mut self) -> Option<ExitStatus> {
         let mut raw = [0; BYTES];
         decode(self.0.read(&mut raw).await, raw)
     }
@@ -56,13 +56,16 @@ pub fn write(mut pipe: &PipeWriter, raw_status: i32) {
     let _ = pipe.write_all(&raw_status.to_ne_bytes());
 }
 
-pub fn read_blocking(mut pipe: PipeReader) -> ExitStatus {
+pub fn read_blocking(mut pipe: PipeReader) -> Option<ExitStatus> {
     let mut raw = [0; BYTES];
     decode(pipe.read(&mut raw), raw)
 }
 
 /// An init that says nothing has been killed, and its command with it.
-fn decode(read: io::Result<usize>, raw: [u8; BYTES]) -> ExitStatus {
-    let is_whole = read.is_ok_and(|len| len == BYTES);
-    ExitStatus::from_raw(if is_whole { i32::from_ne_bytes(raw) } else { libc::SIGKILL })
+pub fn killed() -> ExitStatus {
+    ExitStatus::from_raw(libc::SIGKILL)
+}
+
+fn decode(read: io::Result<usize>, raw: [u8; BYTES]) -> Option<ExitStatus> {
+    read.is_ok_and(|len| len == BYTES).then(|| ExitStatus::from_raw(i32::from_ne_bytes(raw)))
 }

@@ -19,6 +19,8 @@ use rustix::{
 use super::{Broker, Caller, Reply, errno};
 use crate::{confine::Access, linux::confine::lock_range, unix::descendants};
 
+/// Reading a descriptor's mark takes time for each of its watches. Past this many it is remembered.
+const MAX_WATCHES_READ: usize = 500;
 const MAX_KNOWN_DESCRIPTORS: usize = 1024;
 
 /// The broker's copies. All instances have the same inode, so each is marked by a lock on one byte,
@@ -27,7 +29,7 @@ const MAX_KNOWN_DESCRIPTORS: usize = 1024;
 pub struct Instances {
     by_mark: HashMap<i64, OwnedFd>,
     last_mark: i64,
-    /// Marks by process and descriptor, since reading one takes time for each watch that there is.
+    /// Remembered marks, by process and descriptor.
     known: HashMap<(u32, i32), i64>,
 }
 
@@ -69,8 +71,9 @@ impl Broker {
 impl Instances {
     fn keep(&mut self, instance: OwnedFd) -> Result<()> {
         self.last_mark += 1;
-        lock_range(&instance, &(self.last_mark..self.last_mark + 1), libc::F_RDLCK)
-            .map_err(errno)?;
+        // Any program can lock that inode, so this must not wait.
+        let byte = self.last_mark..self.last_mark + 1;
+        lock_range(&instance, &byte, libc::F_OFD_SETLK, libc::F_RDLCK).map_err(errno)?;
         self.by_mark.insert(self.last_mark, instance);
         // The new one may get the number of one that was closed.
         self.known.clear();
@@ -86,9 +89,14 @@ impl Instances {
             self.known.clear();
         }
         let key = (caller.process()?, number);
-        let mark = self.known.get(&key).copied().or_else(|| mark_of(process.as_ref(), number));
-        self.known.extend(mark.map(|mark| (key, mark)));
-        mark.and_then(|mark| self.by_mark.get(&mark)).ok_or(Errno::INVAL)
+        let (mark, watches) = match self.known.get(&key) {
+            Some(&mark) => (mark, 0),
+            None => read_details(process.as_ref(), number).ok_or(Errno::INVAL)?,
+        };
+        if watches > MAX_WATCHES_READ {
+            self.known.insert(key, mark);
+        }
+        self.by_mark.get(&mark).ok_or(Errno::INVAL)
     }
 
     /// Frees the instances that none of the command's processes has, with their watches.
@@ -98,11 +106,14 @@ impl Instances {
         }
         let Ok(processes) = descendants::find(|process| process.pid == init) else { return };
         let mut open = HashSet::new();
-        for process in processes.iter().map(|it| Path::new("/proc").join(it.pid.to_string())) {
-            let entries = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-            let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        for process in processes.iter().filter(|it| it.pid != init) {
+            let process = Path::new("/proc").join(process.pid.to_string());
+            // It may have passed an instance on to a child, and exited.
+            let Ok(entries) = fs::read_dir(process.join("fd")) else { return };
+            let numbers =
+                entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
             let instances = numbers.filter(|&number| is_instance(&process, number));
-            open.extend(instances.filter_map(|number| mark_of(&process, number)));
+            open.extend(instances.filter_map(|number| Some(read_details(&process, number)?.0)));
         }
         self.by_mark.retain(|mark, _| open.contains(mark));
     }
@@ -112,8 +123,9 @@ fn is_instance(process: &Path, number: i32) -> bool {
     fs::read_link(process.join(format!("fd/{number}"))).is_ok_and(|it| it == *"anon_inode:inotify")
 }
 
-fn mark_of(process: &Path, number: i32) -> Option<i64> {
+/// An instance's mark, and how many watches it has.
+fn read_details(process: &Path, number: i32) -> Option<(i64, usize)> {
     let details = fs::read_to_string(process.join(format!("fdinfo/{number}"))).ok()?;
     let lock = details.lines().find(|line| line.starts_with("lock:") && line.contains("OFDLCK"))?;
-    lock.rsplit(' ').next()?.parse().ok()
+    Some((lock.rsplit(' ').next()?.parse().ok()?, details.matches("\ninotify ").count()))
 }
