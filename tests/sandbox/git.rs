@@ -265,6 +265,26 @@ fn a_jobs_commit_never_undoes_one_that_the_owner_has_made_meanwhile() {
 }
 
 #[test]
+fn a_job_whose_owner_switches_branches_commits_nothing_of_the_other_to_the_first() {
+    on_each(
+        "git switch -qc other; echo o > o; git add o; git commit -qm o; git switch -q main",
+        |machine| {
+            meanwhile(
+                machine,
+                ["true", "echo p > p; git add p; git commit -qm job"],
+                "git switch -q other",
+            );
+            assert_eq!(
+                machine.owner(
+                    "git ls-tree --name-only main o; git log --branches --format=%s | grep -c job"
+                ),
+                "1\n"
+            );
+        },
+    );
+}
+
+#[test]
 fn stashes_moved_submodules_and_other_worktrees_stay_sound() {
     let set_up = "git clone -q . ~/lib; git -c protocol.file.allow=always submodule add -q ~/lib lib; git commit -qm lib
         echo .wt > .git/info/exclude; git worktree add -q .wt/x; git worktree add -q ~/outside

@@ -79,7 +79,8 @@ impl View<'_> {
                 paths.insert(pointer, Access::Read);
                 paths.insert(common.clone(), Access::Overlay(self.places.session.join(GIT_LAYER)));
                 // The overlay may not show new objects, so the job must not find its branch at one.
-                self.rules.pinned.extend([own.join("HEAD"), common.join("packed-refs")]);
+                // `HEAD` and the index must then be as old, or a commit would mix the two states.
+                self.rules.pinned.extend([own.join("HEAD"), own.join("index")]);
                 self.rules.pinned.extend(branch.iter().map(|it| common.join(it)));
             }
             Backend::Landlock => drop(paths.insert(common.clone(), Access::Write)),
