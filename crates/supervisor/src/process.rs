@@ -15,7 +15,7 @@ use ac_os::{
 };
 use ac_protocol::{ErrorCode, Fault, channel::TerminalSize, job::Status, limits::MAX_EVENT_BYTES};
 use ac_runtimes::RuntimeAccess;
-use ac_sandbox::{PendingSession, Session, helper::CALLERS_PREFIX};
+use ac_sandbox::{Session, helper::CALLERS_PREFIX};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout},
@@ -151,18 +151,17 @@ impl Process {
             };
             // The helper loads while the marker is synced and its sandbox is worked out, and runs
             // nothing without both.
-            let mut open = |pending: PendingSession| {
-                marker.sync_during(|is_marked| pending.open(|| may_run(is_marked())))
-            };
-            process.session = match pending.map(|it| open(it).map_err(refused)) {
-                None => None,
-                Some(Ok(Some(session))) => Some(session),
-                Some(unopened) => {
-                    // It finds no rules, and exits.
-                    let _ = child.wait();
-                    return unopened.map(|_| None);
-                }
-            };
+            let is_marked = marker.sync().is_ok();
+            process.session =
+                match pending.map(|it| it.open(|| may_run(is_marked)).map_err(refused)) {
+                    None => None,
+                    Some(Ok(Some(session))) => Some(session),
+                    Some(unopened) => {
+                        // It finds no rules, and exits.
+                        let _ = child.wait();
+                        return unopened.map(|_| None);
+                    }
+                };
             drop(command);
             resources.note_start();
             // A helper that has made no terminal has run nothing, and its session says why.

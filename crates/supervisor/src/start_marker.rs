@@ -1,9 +1,6 @@
 //! Syncs the marker that says that a job has started, and then tells the daemon.
 
-use std::{
-    io::{self, Write},
-    thread,
-};
+use std::io::{self, Write};
 
 use ac_journal::JobFolder;
 use ac_protocol::{ErrorCode, Fault};
@@ -29,20 +26,6 @@ impl StartMarker {
             synced
         };
         self.synced.get_or_insert_with(sync).clone()
-    }
-
-    /// Syncs on another thread while `work` runs. That gets a function which waits for the sync, and
-    /// says whether it has succeeded.
-    pub fn sync_during<T>(
-        &mut self,
-        work: impl FnOnce(Box<dyn FnOnce() -> bool + '_>) -> io::Result<T>,
-    ) -> io::Result<T> {
-        let span = tracing::Span::current();
-        thread::scope(|scope| {
-            let sync = || span.in_scope(|| self.sync().is_ok());
-            let syncing = thread::Builder::new().spawn_scoped(scope, sync)?;
-            work(Box::new(|| syncing.join().unwrap_or(false)))
-        })
     }
 }
 
