@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from ac_agent import AcAgent
 from openssh import OpenSsh
 from owner import CHECKOUT_FILES, OwnersAgent, bubblewrap
 from report import Row
@@ -64,18 +63,21 @@ def after_a_pause(binary: Path, ssh: OpenSsh, folder: Path) -> list[Row]:
     ]
 
 
-def from_afar(agent: AcAgent) -> list[Row]:
+def from_afar(binary: Path, folder: Path) -> list[Row]:
+    agent = OwnersAgent(binary, folder)
+    agent.run_flags = ("--permission", "workspace_write")
     host, _, port = agent.console.url.rpartition(":")
-    link, near = SlowLink(int(port)), agent.env
+    link = SlowLink(int(port))
     agent.env = {
-        **near,
+        **agent.env,
         "AC_CONSOLE_URL": f"{host}:{link.port}",
         "AC_CONSOLE_PIN": agent.console.fingerprint or "",
         "AC_CONSOLE_TOKEN": agent.console.database.with_name("operator-token").read_text(),
     }
     seconds = statistics.median(time_true(agent) for _ in range(DISTANT_ROUNDS))
-    agent.env = near
     link.close()
+    agent.stop()
+    shutil.rmtree(folder)
     # The proxy accepts at once, so TCP's own handshake is added.
     trips = seconds / ROUND_TRIP_SECONDS + 1
     name, target = "A new client 100 ms away", f"at most {ROUND_TRIPS} round trips"

@@ -113,7 +113,7 @@ def idle(bench: Bench) -> list[Row]:
 # They run in this order. `idle` is last, to see what the others leave behind.
 MEASURES: dict[str, Callable[[Bench], list[Row]]] = {
     "latency": lambda bench: latency.after_a_pause(bench.binary, bench.ssh, bench.work / "latency"),
-    "distant-client": lambda bench: latency.from_afar(bench.agent),
+    "distant-client": lambda bench: latency.from_afar(bench.binary, bench.work / "distant"),
     "clients": lambda bench: latency.from_many_clients(
         bench.binary, bench.ssh, bench.work / "clients"
     ),
